@@ -1,0 +1,224 @@
+#include "aggregate.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "findings.h"
+#include "kinds.h"
+#include "layer_tree.h"
+#include "layerprof/text.h"
+#include "notes.h"
+#include "plan.h"
+#include "tree_rows.h"
+
+namespace layerprof {
+namespace {
+
+constexpr double minor_share = 0.01;
+
+// Sums the operators that run between the steps of each model.
+class GapOperators {
+ public:
+  explicit GapOperators(std::size_t models) : totals_ns_(models) {}
+
+  void after_step(const Thread& thread, const Root& root, const StepRole& role) {
+    auto& open = open_gaps_[thread];
+    std::erase_if(open,
+                  [&](const Gap& gap) { return gap.root->owner == root.owner && gap.root->instance == root.instance; });
+    if (role.gap_in_mean && open.size() < max_open_gaps) open.push_back({&root, role.model});
+  }
+
+  void add(const Step& op) {
+    const Call& call = op.calls.front();
+    for (const Gap& gap : open_gaps_[op.thread]) totals_ns_[gap.model][call.span->name] += call.duration_ns();
+  }
+
+  const auto& totals_ns(std::size_t model) const { return totals_ns_[model]; }
+
+ private:
+  static constexpr std::size_t max_open_gaps = 64;
+
+  struct Gap {
+    const Root* root;
+    std::size_t model;
+  };
+
+  std::map<Thread, std::vector<Gap>> open_gaps_;
+  std::vector<std::map<std::string, double, std::less<>>> totals_ns_;
+};
+
+// Adds to each name what tells it from the models that share it.
+void label_models(std::vector<Model*> models) {
+  const auto extend_ambiguous = [&](auto&& suffix_of) {
+    std::map<std::string, std::set<std::string>> suffixes;
+    for (const auto* model : models) suffixes[model->label].insert(suffix_of(*model));
+    for (auto* model : models) {
+      if (suffixes[model->label].size() > 1) model->label += suffix_of(*model);
+    }
+  };
+  for (auto* model : models) model->label = model->phase.empty() ? model->name : model->name + ' ' + model->phase;
+  extend_ambiguous([](const Model& model) {
+    if (model.pooled_shapes > 0) return fmt::format(" ({})", counted(model.pooled_shapes, "other shape"));
+    return model.input ? fmt::format(" ({})", shape_text(model.input->shape)) : "";
+  });
+  extend_ambiguous(
+      [](const Model& model) { return model.input ? fmt::format(" {}", name_of(model.input->dtype)) : ""; });
+  extend_ambiguous([](const Model& model) { return model.threads ? " on " + counted(*model.threads, "thread") : ""; });
+  std::map<std::string, int> seen;
+  for (auto* model : models) {
+    if (const int count = ++seen[model->label]; count > 1) model->label += fmt::format(" #{}", count);
+  }
+}
+
+class Aggregator {
+ public:
+  Aggregator(const Survey& survey, std::optional<int> max_depth)
+      : survey_(survey), plan_(plan_models(survey)), costs_(survey.options.formulas), gaps_(plan_.models.size()) {
+    if (is_one_step()) {
+      Model program{.name = "(program)", .steps = 1};
+      if (survey.outside_threads > 0) program.threads = survey.outside_threads;
+      plan_.models.push_back({std::move(program)});
+    }
+    for (const auto& planned : plan_.models) {
+      const auto roofline = Roofline::choose(survey.peaks, planned.model.threads, survey.options);
+      trees_.emplace_back(LayerTree::Context{costs_, roofline, max_depth, survey.tally.ops > 0}, planned.model.steps);
+    }
+    for (const auto& thread : survey.threads) stepping_threads_.insert(thread);
+  }
+
+  void read(const EventSource& source) {
+    StepCutter cutter(survey_.options.step,
+                      {[this](const Step& step) { add_step(step); }, [this](const Step& op) { add_outside_op(op); }});
+    source(std::ref(cutter));
+    if (is_one_step()) close_program_step();
+  }
+
+  Profile finish() {
+    Profile profile{.facts = survey_.facts, .notes = notes_on_input(survey_)};
+    if (survey_.tally.ops > 0) profile.op_time_ns = survey_.tally.op_time_ns;
+    const auto add_notes = [&](const std::vector<Note>& more) {
+      profile.notes.insert(profile.notes.end(), more.begin(), more.end());
+    };
+    add_notes(plan_.notes);
+    for (const auto index : rank_models()) {
+      const auto& roofline = trees_[index].roofline();
+      const Evidence evidence = trees_[index].evidence();
+      profile.models.push_back(finish_model(index, evidence));
+      add_notes(notes_on_model(profile.models.back(), evidence, roofline.has_value()));
+      if (roofline && profile.models.back().on_cpu) add_peaks(profile, roofline->peaks());
+    }
+    keep_one_gap_finding(profile);
+    add_notes(costs_.notes());
+    if (stray_matmul_flops_ > 0) {
+      profile.notes.push_back({"work_outside_models",
+                               fmt::format("Threads that call no model did {} of contractions, which are in no layer.",
+                                           scaled_text(stray_matmul_flops_, "FLOP"))});
+    }
+    return profile;
+  }
+
+ private:
+  bool is_one_step() const {
+    return survey_.steps.empty() && survey_.outside_ops > 0 && !survey_.options.step &&
+           survey_.tally.failed_steps + survey_.unfinished_steps == 0;
+  }
+
+  void add_step(const Step& step) {
+    if (next_step_ == plan_.roles.size()) return;  // the input grew since the survey
+    const StepRole& role = plan_.roles[next_step_];
+    trees_[role.model].add_step(step, role);
+    gaps_.after_step(step.thread, survey_.root_of(survey_.steps[next_step_++]), role);
+  }
+
+  void add_outside_op(const Step& op) {
+    if (is_one_step()) {
+      trees_.front().add_outside_op(op);
+      const Call& call = op.calls.front();
+      program_spans_ns_.try_emplace(op.thread, call.begin_ns, 0).first->second.second = call.end_ns;
+    } else if (stepping_threads_.contains(op.thread)) {
+      gaps_.add(op);
+    } else if (!survey_.steps.empty()) {
+      for (const auto& piece : costs_.price(op.calls).pieces) stray_matmul_flops_ += piece.cost.work.matmul_flops;
+    }
+  }
+
+  // Each thread has a partition of its own, from its first operator to its last.
+  void close_program_step() {
+    double duration_ns = 0;
+    for (const auto& [thread, span] : program_spans_ns_) duration_ns += static_cast<double>(span.second - span.first);
+    trees_.front().close_outside_step(duration_ns);
+    Model& model = plan_.models.front().model;
+    model.total_ns = model.first_step_ns = model.duration_ns = duration_ns;
+    model.spread = {duration_ns, duration_ns, duration_ns, duration_ns, 0};
+  }
+
+  // Labels the models, marks the minor ones and gives their order.
+  std::vector<std::size_t> rank_models() {
+    const auto total_ns = [&](std::size_t index) { return plan_.models[index].model.total_ns; };
+    std::vector<std::size_t> order(plan_.models.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return total_ns(a) > total_ns(b); });
+    double all_ns = 0;
+    for (const auto index : order) all_ns += total_ns(index);
+    std::vector<Model*> models;
+    for (const auto index : order) {
+      models.push_back(&plan_.models[index].model);
+      models.back()->minor = index != order.front() && total_ns(index) < minor_share * all_ns;
+    }
+    label_models(models);
+    return order;
+  }
+
+  Model finish_model(std::size_t index, const Evidence& evidence) {
+    PlannedModel& planned = plan_.models[index];
+    Model model = std::move(planned.model);
+    trees_[index].finish(model);
+    model.tree = fold_tree(model.layers);
+    model.kinds = sum_by_kind(model);
+    if (model.between) model.between->operators = ranked_times(gaps_.totals_ns(index), planned.mean_gaps);
+    if (model.on_cpu && !model.minor && !is_one_step()) {
+      const auto& roofline = trees_[index].roofline();
+      model.findings =
+          diagnose({model, evidence, planned.thread_faults, roofline ? roofline->peaks().page_fault_ns : std::nullopt});
+    }
+    return model;
+  }
+
+  static void add_peaks(Profile& profile, const Peaks& peaks) {
+    const auto same = [&](const Peaks& other) { return other.threads == peaks.threads; };
+    if (std::none_of(profile.peaks.begin(), profile.peaks.end(), same)) profile.peaks.push_back(peaks);
+  }
+
+  // Models that take turns in one loop all see the same pause; it is said once, of the costliest.
+  static void keep_one_gap_finding(Profile& profile) {
+    bool said = false;
+    for (auto& model : profile.models) {
+      std::erase_if(model.findings, [&](const Finding& finding) {
+        return finding.code == "between_steps" && std::exchange(said, true);
+      });
+    }
+  }
+
+  const Survey& survey_;
+  Plan plan_;
+  cost::CostModel costs_;
+  GapOperators gaps_;
+  std::deque<LayerTree> trees_;
+  std::set<Thread> stepping_threads_;
+  std::map<Thread, std::pair<std::int64_t, std::int64_t>> program_spans_ns_;
+  std::size_t next_step_ = 0;
+  double stray_matmul_flops_ = 0;
+};
+
+}  // namespace
+
+Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth) {
+  Aggregator aggregator(survey, max_depth);
+  aggregator.read(source);
+  return aggregator.finish();
+}
+
+}  // namespace layerprof

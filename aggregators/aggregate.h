@@ -1,0 +1,15 @@
+// The second pass over an input, which gives its Profile.
+#pragma once
+
+#include <optional>
+
+#include "layerprof/profile.h"
+#include "survey.h"
+
+namespace layerprof {
+
+// `survey` must be of the same source. Layers below `max_depth` are counted in their ancestors; the root is at 0.
+// Throws Error for a formula that does not parse.
+Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth = std::nullopt);
+
+}  // namespace layerprof

@@ -1,0 +1,21 @@
+// What the cost model knows of PyTorch's operators.
+#pragma once
+
+#include <string_view>
+
+#include "cost.h"
+
+namespace layerprof::cost {
+
+struct Rule {
+  // Empty for an operator that does nothing itself: a view, or one that only calls others.
+  Formula formula;
+};
+
+// Null for an operator that has no rule.
+const Rule* aten_rule(std::string_view name);
+
+// The library or algorithm that an inner operator's name gives away; empty for most.
+std::string_view aten_backend(std::string_view name);
+
+}  // namespace layerprof::cost

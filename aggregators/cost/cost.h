@@ -1,0 +1,82 @@
+// What one call of an operator must compute and move.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include "layerprof/profile.h"
+
+namespace layerprof::cost {
+
+enum class Family : std::uint8_t {
+  other,
+  elementwise,
+  batch_norm,  // with fixed statistics
+  pooling,
+  contraction,
+  dense_convolution,
+  pointwise_convolution,
+  depthwise_convolution,
+  grouped_convolution,
+  transposed_convolution,
+};
+
+constexpr bool is_convolution(Family family) { return family >= Family::dense_convolution; }
+
+struct Cost {
+  Work work;
+  Family family = Family::other;
+  DType dtype = DType::unknown;  // of the arithmetic's operands
+  double weight_bytes = 0;       // the part of read_bytes that stays the same from step to step
+  double masked_flops = 0;       // the part of matmul_flops that a causal mask lets a kernel skip
+  bool in_place = false;         // it writes over what it reads, and so needs less room in a cache
+};
+
+// A call whose arguments are not what its formula expects. Its cost is unknown.
+struct Mismatch {};
+
+// The accessors throw Mismatch.
+struct Arguments {
+  const Values& inputs;
+  const Values& outputs;
+
+  const Value& at(std::size_t index) const {
+    if (index >= inputs.size()) throw Mismatch{};
+    return inputs[index];
+  }
+  const Tensor& tensor(std::size_t index) const { return require(at(index).tensor()); }
+  const Values& list(std::size_t index) const { return require(at(index).list()); }
+  const Tensor& output() const { return require(first_tensor(outputs)); }
+
+  const Tensor* optional_tensor(std::size_t index) const {
+    return index < inputs.size() ? inputs[index].tensor() : nullptr;
+  }
+  std::int64_t integer_or(std::size_t index, std::int64_t otherwise) const {
+    const auto* value = index < inputs.size() ? inputs[index].integer() : nullptr;
+    return value ? *value : otherwise;
+  }
+
+  template <typename T>
+  static const T& require(const T* value) {
+    if (!value) throw Mismatch{};
+    return *value;
+  }
+};
+
+// Counts from the end if `dim` is negative.
+inline double size_of(const Tensor& tensor, std::int64_t dim) {
+  const auto rank = static_cast<std::int64_t>(tensor.shape.size());
+  if (dim < -rank || dim >= rank) throw Mismatch{};
+  return static_cast<double>(tensor.shape[dim < 0 ? dim + rank : dim]);
+}
+
+inline double bytes_in(const Values& values) {
+  double bytes = 0;
+  for_each_tensor(values, [&](const Tensor& tensor) { bytes += tensor.bytes(); });
+  return bytes;
+}
+
+using Formula = std::function<Cost(const Arguments&)>;
+
+}  // namespace layerprof::cost

@@ -1,0 +1,137 @@
+#include "cost_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace layerprof::cost {
+namespace {
+
+template <typename Test>
+bool any_tensor(const Call& call, Test&& test) {
+  bool found = false;
+  for (const auto* values : {call.inputs.get(), call.outputs.get()}) {
+    if (values) for_each_tensor(*values, [&](const Tensor& tensor) { found |= test(tensor); });
+  }
+  return found;
+}
+
+std::vector<DType> input_types(const Call& call) {
+  std::vector<DType> types;
+  if (call.inputs) for_each_tensor(*call.inputs, [&](const Tensor& tensor) { types.push_back(tensor.dtype); });
+  return types;
+}
+
+// Autocast casts the operands and calls the operator again; the inner call has the types that the arithmetic used.
+bool is_called_again_with_other_types(CallTree op) {
+  bool cast = false;
+  bool again = false;
+  for_each_child(op, [&](CallTree child) {
+    const Call& inner = child.front();
+    again |= cast && inner.span->name == op.front().span->name && input_types(inner) != input_types(op.front());
+    cast |= inner.span->name == "aten::to";
+  });
+  return again;
+}
+
+std::optional<Cost> apply(const Formula& formula, const Call& call) {
+  const auto unreadable = [](const Tensor& tensor) {
+    return tensor.dtype == DType::unknown || (tensor.storage != Storage::strided && tensor.storage != Storage::blocked);
+  };
+  if (!call.inputs || any_tensor(call, unreadable)) return std::nullopt;
+  static const Values none;
+  try {
+    Cost cost = formula({*call.inputs, call.outputs ? *call.outputs : none});
+    cost.in_place = cost.family == Family::elementwise && call.span->name.ends_with('_');
+    const Work& work = cost.work;
+    const auto is_amount = [](double value) { return value >= 0 && value < 1e30; };
+    const bool sound = is_amount(work.matmul_flops) && is_amount(work.flops - work.matmul_flops) &&
+                       is_amount(work.read_bytes) && is_amount(work.write_bytes);
+    return sound ? std::optional(cost) : std::nullopt;
+  } catch (const Mismatch&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+const Piece* Bill::main_piece() const {
+  const auto size = [](const Piece& piece) { return std::tuple(piece.cost.work.flops, piece.cost.work.bytes()); };
+  const auto largest =
+      std::max_element(pieces.begin(), pieces.end(), [&](const auto& a, const auto& b) { return size(a) < size(b); });
+  return largest == pieces.end() ? nullptr : &*largest;
+}
+
+bool Bill::has_piece_at(const Call& call) const {
+  const auto found = std::lower_bound(pieces.begin(), pieces.end(), &call,
+                                      [](const Piece& piece, const Call* at) { return piece.calls.data() < at; });
+  return found != pieces.end() && found->calls.data() == &call;
+}
+
+CostModel::CostModel(const std::vector<std::string>& formulas) : user_rules_(parse_formulas(formulas)) {}
+
+Bill CostModel::price(CallTree op) {
+  Bill bill;
+  add(op, bill);
+  return bill;
+}
+
+void CostModel::add(CallTree op, Bill& bill) {
+  const Call& call = op.front();
+  // Tensors on the meta device have shapes and no data.
+  const Tensor* result = call.outputs ? first_tensor(*call.outputs) : nullptr;
+  if (result && result->device == Device::meta) return;
+
+  const auto user_rule = user_rules_.find(call.span->name);
+  const bool is_users = user_rule != user_rules_.end();
+  const Rule* rule = is_users ? &user_rule->second : aten_rule(call.span->name);
+  bool known = rule != nullptr;
+  if (rule && rule->formula) {
+    const auto is_wrapper = [](const Tensor& tensor) { return tensor.storage == Storage::wrapper; };
+    const bool delegates = op.size() > 1 && (is_called_again_with_other_types(op) || any_tensor(call, is_wrapper));
+    if (!delegates) {
+      const auto cost = apply(rule->formula, call);
+      if (is_users) (cost ? used_ : mismatched_).insert(user_rule->first);
+      if (cost) {
+        bill.pieces.push_back({op, *cost});
+        return;
+      }
+      known = false;
+    }
+  }
+  double own_ns = call.duration_ns();
+  for_each_child(op, [&](CallTree child) {
+    own_ns -= child.front().duration_ns();
+    if (child.front().is_op()) add(child, bill);
+  });
+  if (!known) bill.uncosted.push_back({call.span->name, own_ns});
+}
+
+std::vector<Note> CostModel::notes() const {
+  std::vector<Note> notes;
+  for (const auto& [name, rule] : user_rules_) {
+    if (mismatched_.contains(name)) {
+      notes.push_back(
+          {"formula_mismatch",
+           fmt::format("The formula for {} does not fit its calls: it names an argument or a dimension that "
+                       "they lack, or gives a negative figure or fewer flops than matmul_flops.",
+                       name)});
+    } else if (!used_.contains(name)) {
+      notes.push_back({"formula_unused", fmt::format("The formula for {} matched no operator of a steady step. The "
+                                                     "ops table has their names.",
+                                                     name)});
+    }
+  }
+  return notes;
+}
+
+std::string_view backend_of(CallTree op) {
+  for (const Call& call : op) {
+    if (const auto backend = aten_backend(call.span->name); !backend.empty()) return backend;
+  }
+  return {};
+}
+
+}  // namespace layerprof::cost

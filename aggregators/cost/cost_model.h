@@ -1,0 +1,57 @@
+// Prices an outermost operator, counting each piece of work once however the operators inside it nest.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../step_cutter.h"
+#include "cost.h"
+#include "user_formulas.h"
+
+namespace layerprof::cost {
+
+struct Piece {
+  CallTree calls;
+  Cost cost;
+};
+
+struct Uncosted {
+  std::string_view name;
+  double duration_ns = 0;  // without the operators inside it
+};
+
+// It points into the tree that it was made from.
+struct Bill {
+  std::vector<Piece> pieces;
+  std::vector<Uncosted> uncosted;
+
+  // The piece that the operator is known by: the one with most flops, else most bytes.
+  const Piece* main_piece() const;
+  bool has_piece_at(const Call& call) const;
+};
+
+class CostModel {
+ public:
+  // Throws Error for a formula that does not parse.
+  explicit CostModel(const std::vector<std::string>& formulas);
+
+  // Layers and ranges inside the operator are left out: they have rows of their own.
+  Bill price(CallTree op);
+
+  // About the users' formulas that named no operator, or did not fit one.
+  std::vector<Note> notes() const;
+
+ private:
+  void add(CallTree op, Bill& bill);
+
+  UserRules user_rules_;
+  std::set<std::string_view> used_;
+  std::set<std::string_view> mismatched_;
+};
+
+// Empty where no operator in the tree tells.
+std::string_view backend_of(CallTree op);
+
+}  // namespace layerprof::cost

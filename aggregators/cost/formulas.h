@@ -1,0 +1,59 @@
+// The formula for each kind of operator, written once for all frameworks. docs/costs.md states them.
+// Parameters of type Position say where a framework's operator has an operand.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "cost.h"
+
+namespace layerprof::cost {
+
+using Position = std::size_t;
+
+// Reads every input and writes every output, once.
+Cost streaming(const Arguments& call, double flops, Family family = Family::other);
+
+Formula elementwise(double flops_per_output);
+Formula reduction(double flops_per_input);
+// Its inputs after the first are weights.
+Formula normalization(double flops_per_input);
+Formula batch_norm(std::optional<Position> training);
+Formula pooling(Position kernel_size, int dimensions);
+Formula adaptive_pooling();
+
+Formula fill();
+Formula copy(Position source);
+// Reads the indices, and as much of its first input as it gives out.
+Formula gather(bool from_weights = false);
+Formula embedding_bag();
+// Writes only the places that it is given, unless it returns a changed copy.
+Formula scatter(Position indices, std::optional<Position> values, bool in_place, double flops_per_value = 0);
+// Each output is a weighted sum of `taps` elements of the first input.
+Formula interpolation(double taps);
+Formula region_pooling(std::optional<Position> sampling_ratio);
+
+struct Operands {
+  Position left = 0;
+  std::optional<Position> weight;  // a tensor, or packed [weight, bias]
+  std::optional<Position> bias;
+  double extra_flops_per_output = 0;  // a fused activation or requantisation
+};
+
+Formula contraction(Operands operands);
+// `transposed` is where a flag says so.
+Formula convolution(Operands operands, std::optional<Position> transposed = std::nullopt);
+Formula transposed_convolution(Operands operands);
+
+// Query, key and value come first.
+Formula attention(Position is_causal);
+// Projections and attention in one: query, key, value, width, heads.
+Formula multi_head_attention();
+// Attention, two norms and a feed-forward network in one: input, width, heads, then weights.
+Formula encoder_layer(Position first_feed_forward_weight);
+// Every matrix among its weights is applied to each token once.
+Formula recurrent();
+// The same, where the weights are opaque and one byte each: input, state, weights, has biases, layers.
+Formula quantized_recurrent(double gates);
+
+}  // namespace layerprof::cost

@@ -1,0 +1,145 @@
+// Operators that do a few flops for each element that they move.
+#include <algorithm>
+#include <cmath>
+
+#include "formulas.h"
+
+namespace layerprof::cost {
+namespace {
+
+double largest_elements(const Values& values) {
+  double largest = 0;
+  for_each_tensor(values, [&](const Tensor& tensor) { largest = std::max(largest, tensor.elements()); });
+  return largest;
+}
+
+// Replaces a read of the whole first input by a read of `elements` of it.
+Cost reading_part(const Arguments& call, double elements, double flops) {
+  const Tensor& source = call.tensor(0);
+  Cost cost = streaming(call, flops);
+  cost.work.read_bytes += std::min(elements * bytes_of(source.dtype), source.bytes()) - source.bytes();
+  return cost;
+}
+
+}  // namespace
+
+Cost streaming(const Arguments& call, double flops, Family family) {
+  const Tensor* first = first_tensor(call.inputs);
+  return {.work = {.flops = flops, .read_bytes = bytes_in(call.inputs), .write_bytes = bytes_in(call.outputs)},
+          .family = family,
+          .dtype = first ? first->dtype : call.output().dtype};
+}
+
+Formula elementwise(double flops_per_output) {
+  return [=](const Arguments& call) {
+    return streaming(call, flops_per_output * call.output().elements(), Family::elementwise);
+  };
+}
+
+Formula reduction(double flops_per_input) {
+  return [=](const Arguments& call) {
+    return streaming(call, flops_per_input * std::max(call.tensor(0).elements(), largest_elements(call.outputs)));
+  };
+}
+
+Formula normalization(double flops_per_input) {
+  return [=](const Arguments& call) {
+    Cost cost = streaming(call, flops_per_input * call.tensor(0).elements());
+    cost.weight_bytes = cost.work.read_bytes - call.tensor(0).bytes();
+    return cost;
+  };
+}
+
+Formula batch_norm(std::optional<Position> training) {
+  return [=](const Arguments& call) {
+    if (training && call.integer_or(*training, 0) != 0) return normalization(7)(call);
+    Cost cost = normalization(2)(call);
+    cost.family = Family::batch_norm;
+    return cost;
+  };
+}
+
+Formula pooling(Position kernel_size, int dimensions) {
+  return [=](const Arguments& call) {
+    const Values& sides = call.list(kernel_size);
+    double window = 1;
+    for (const auto& side : sides) window *= std::abs(static_cast<double>(Arguments::require(side.integer())));
+    if (sides.size() == 1) window = std::pow(window, dimensions);
+    const double touched = window * call.output().elements();
+    Cost cost = reading_part(call, touched, touched);
+    cost.family = Family::pooling;
+    return cost;
+  };
+}
+
+Formula adaptive_pooling() {
+  return [](const Arguments& call) {
+    return streaming(call, std::max(call.tensor(0).elements(), call.output().elements()));
+  };
+}
+
+Formula fill() {
+  return [](const Arguments& call) {
+    return Cost{.work = {.write_bytes = call.output().bytes()}, .dtype = call.output().dtype};
+  };
+}
+
+Formula copy(Position source) {
+  return [=](const Arguments& call) {
+    return Cost{.work = {.read_bytes = call.tensor(source).bytes(), .write_bytes = call.output().bytes()},
+                .dtype = call.output().dtype};
+  };
+}
+
+Formula gather(bool from_weights) {
+  return [=](const Arguments& call) {
+    Cost cost = reading_part(call, call.output().elements(), 0);
+    if (from_weights) cost.weight_bytes = std::min(call.output().bytes(), call.tensor(0).bytes());
+    return cost;
+  };
+}
+
+Formula embedding_bag() {
+  return [](const Arguments& call) {
+    const double taken = call.tensor(1).elements() * size_of(call.tensor(0), -1);
+    Cost cost = reading_part(call, taken, taken);
+    cost.work.write_bytes = call.output().bytes();
+    return cost;
+  };
+}
+
+Formula scatter(Position indices, std::optional<Position> values, bool in_place, double flops_per_value) {
+  return [=](const Arguments& call) {
+    const Tensor& target = call.tensor(0);
+    // A mask says how many places it selects only by its contents, so there the count is that of the values.
+    double places = 0;
+    for_each_tensor({call.at(indices)}, [&](const Tensor& index) {
+      if (index.dtype != DType::boolean) places = std::max(places, index.elements());
+    });
+    if (const Tensor* given = values ? call.optional_tensor(*values) : nullptr) {
+      places = std::max(places, given->elements());
+    }
+    if (!in_place) return streaming(call, flops_per_value * places);
+    Cost cost = reading_part(call, flops_per_value > 0 ? places : 0, flops_per_value * places);
+    cost.work.write_bytes = std::min(places * bytes_of(target.dtype), target.bytes());
+    return cost;
+  };
+}
+
+Formula interpolation(double taps) {
+  return [=](const Arguments& call) {
+    const double touched = taps * call.output().elements();
+    return reading_part(call, touched, taps > 1 ? 2 * touched : 0);
+  };
+}
+
+Formula region_pooling(std::optional<Position> sampling_ratio) {
+  return [=](const Arguments& call) {
+    // A ratio that is not positive follows the size of each box, which is data; one sample is the least.
+    const auto ratio = static_cast<double>(sampling_ratio ? call.integer_or(*sampling_ratio, 1) : 1);
+    const double samples = std::pow(std::max(ratio, 1.0), 2) * call.output().elements();
+    return reading_part(call, call.output().elements(), sampling_ratio ? 8 * samples : samples);
+  };
+}
+
+}  // namespace layerprof::cost

@@ -1,0 +1,177 @@
+#include "findings.h"
+
+#include <algorithm>
+
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+constexpr double min_saving_share = 0.03;
+
+std::optional<Finding> allocator_churn(const Symptoms& symptoms) {
+  constexpr double page_bytes = 4096;
+  constexpr double min_faults = 64;
+  constexpr double largest_mmap_threshold_bytes = 32 << 20;  // glibc accepts none higher
+  const Model& model = symptoms.model;
+  // A first step faults its memory in whatever the allocator does.
+  if (model.warmup_steps == 0 || !model.page_faults || !model.system_ns || !symptoms.thread_faults) return std::nullopt;
+  // Memory that a step keeps has to be faulted in, too; only what it frees again is churn.
+  const double churned = std::min(*model.page_faults, symptoms.evidence.freed_bytes / page_bytes);
+  if (churned < min_faults) return std::nullopt;
+  // The kernel samples system time at its tick, so over a short run the measured cost of a fault is the better guide.
+  const double fault_time_ns =
+      symptoms.page_fault_ns ? *symptoms.thread_faults * *symptoms.page_fault_ns : *model.system_ns;
+  const bool huge = symptoms.evidence.largest_allocation_bytes >= largest_mmap_threshold_bytes;
+  return Finding{
+      .code = "allocator_churn",
+      .title = fmt::format("Stop {} a step", counted(*model.page_faults, "page fault")),
+      .evidence = fmt::format("Each step frees {} of tensors; memory goes back to the system and is mapped in again. "
+                              "The calling thread spends {} a step in the kernel.",
+                              scaled_text(symptoms.evidence.freed_bytes, "B"), duration_text(*model.system_ns)),
+      .change = "Have glibc's malloc keep freed memory; the process then stays at its peak size.",
+      .snippet = huge ? "export MALLOC_TRIM_THRESHOLD_=17179869184 MALLOC_MMAP_MAX_=0"
+                      : "export MALLOC_TRIM_THRESHOLD_=1073741824 MALLOC_MMAP_THRESHOLD_=33554432",
+      .estimated_saving_ns = fault_time_ns * churned / *model.page_faults};
+}
+
+std::optional<Finding> layout(const Symptoms& symptoms) {
+  const Evidence& seen = symptoms.evidence;
+  std::vector<std::string> evidence;
+  double saving_ns = 0;
+  // oneDNN's reorders raise no event. Each reads and writes its tensor once, so they are priced at the speed of this
+  // run's element-wise operators, and at no more than half of the convolutions that hold them.
+  if (seen.planar_convs.calls > 0 && seen.streaming.bytes > 0) {
+    const double reorder_ns = 2 * seen.planar_convs.bytes * seen.streaming.duration_ns / seen.streaming.bytes;
+    saving_ns += std::min(reorder_ns, seen.planar_convs.duration_ns / 2);
+    evidence.push_back(fmt::format("{} ({}) get NCHW tensors, so oneDNN reorders {} to its own layout and back.",
+                                   counted(seen.planar_convs.calls, "convolution"),
+                                   duration_text(seen.planar_convs.duration_ns),
+                                   scaled_text(seen.planar_convs.bytes, "B")));
+  }
+  if (seen.relayouts.calls > 0) {
+    saving_ns += seen.relayouts.duration_ns;
+    evidence.push_back(fmt::format("Convolutions spend {} copying {} into the layout that they run in.",
+                                   duration_text(seen.relayouts.duration_ns),
+                                   counted(seen.relayouts.calls, "operand")));
+  }
+  if (evidence.empty()) return std::nullopt;
+  if (seen.planar_pools.calls > 0) {
+    saving_ns += seen.planar_pools.duration_ns / 2;
+    evidence.push_back(fmt::format("Pooling takes {} in NCHW, where it is not vectorised.",
+                                   duration_text(seen.planar_pools.duration_ns)));
+  }
+  return Finding{.code = "layout",
+                 .title = "Put the model and its input in channels_last",
+                 .evidence = fmt::format("{}", fmt::join(evidence, " ")),
+                 .change = "Convert both once, before the first step.",
+                 .snippet = "model.to(memory_format=torch.channels_last); x = x.to(memory_format=torch.channels_last)",
+                 .estimated_saving_ns = saving_ns};
+}
+
+std::optional<Finding> batch_norm_folding(const Symptoms& symptoms) {
+  const Activity& norms = symptoms.evidence.foldable_norms;
+  if (norms.calls == 0) return std::nullopt;
+  return Finding{.code = "fold_batch_norm",
+                 .title = "Fold BatchNorm into the convolutions",
+                 .evidence = fmt::format("{} with fixed statistics, each straight after a convolution, move {} a step.",
+                                         counted(norms.calls, "BatchNorm call"), scaled_text(norms.bytes, "B")),
+                 .change =
+                     "Fold them into the weights. Where fx cannot trace the model, use "
+                     "torch.nn.utils.fuse_conv_bn_eval on each pair.",
+                 .snippet = "from torch.fx.experimental.optimization import fuse; model = fuse(model)",
+                 .estimated_saving_ns = norms.duration_ns};
+}
+
+std::optional<Finding> python_overhead(const Symptoms& symptoms) {
+  // Recording adds to the time outside operators, so the bar is well above what it alone would reach.
+  constexpr double min_share = 0.4;
+  constexpr double small_op_ns = 20'000;
+  const Model& model = symptoms.model;
+  double op_ns = 0;
+  double op_calls = 0;
+  double dispatch_ns = 0;
+  for (const auto& layer : model.layers) {
+    for (const auto& op : layer.operators) {
+      op_ns += op.duration_ns;
+      op_calls += op.calls;
+    }
+    if (layer.roof && layer.roof->bound == Bound::overhead && !layer.roof->cause.empty()) {
+      for (const auto& op : layer.operators) dispatch_ns += op.duration_ns;
+    }
+  }
+  const double python_ns = model.duration_ns - op_ns;
+  if (!model.known_work || python_ns + dispatch_ns < min_share * model.duration_ns) return std::nullopt;
+
+  Finding finding{.code = "python_overhead", .estimated_saving_ns = python_ns};
+  if (python_ns > small_op_ns * (op_calls + static_cast<double>(model.layers.size()))) {
+    const auto outside_ops_ns = [](const Layer& layer) {
+      double duration_ns = layer.duration_ns;
+      for (const auto& op : layer.operators) duration_ns -= op.duration_ns;
+      return duration_ns;
+    };
+    const auto worst = std::max_element(model.layers.begin(), model.layers.end(),
+                                        [&](auto& a, auto& b) { return outside_ops_ns(a) < outside_ops_ns(b); });
+    finding.title = "Speed up the code that runs outside operators";
+    finding.evidence =
+        fmt::format("{} of the step is in no operator; {} of that is in {}.",
+                    percent_text(python_ns, model.duration_ns), duration_text(outside_ops_ns(*worst)), worst->name);
+    finding.change = "Look there for Python loops, waits and calls into other libraries.";
+    return finding;
+  }
+  finding.title = "Run fewer, larger operators";
+  finding.evidence =
+      fmt::format("{} a step take {} each, and {} of the step is Python between them (recording included).",
+                  counted(op_calls, "operator"), duration_text(share_of(op_ns, op_calls)),
+                  percent_text(python_ns, model.duration_ns));
+  finding.change = "Batch more inputs into a step, or compile the model.";
+  finding.snippet = "model = torch.compile(model)";
+  return finding;
+}
+
+std::optional<Finding> time_between_steps(const Symptoms& symptoms) {
+  constexpr double min_share = 0.1;
+  constexpr double min_gap_ns = 100'000;
+  const Model& model = symptoms.model;
+  if (!model.between) return std::nullopt;
+  const BetweenSteps& between = *model.between;
+  // One long pause, such as loading another model, is not what happens between steps.
+  const double gap_ns = std::min(between.duration_ns, between.median_ns);
+  if (gap_ns < min_gap_ns || gap_ns < min_share * (gap_ns + model.duration_ns)) return std::nullopt;
+
+  Finding finding{.code = "between_steps", .title = "Shorten the time between steps", .estimated_saving_ns = gap_ns};
+  finding.evidence = fmt::format("{} passes between one step and the next, {} of each round.", duration_text(gap_ns),
+                                 percent_text(gap_ns, gap_ns + model.duration_ns));
+  std::vector<std::string> operators;
+  for (const auto& op : between.operators) {
+    if (operators.size() < 3 && op.duration_ns >= min_share * gap_ns) {
+      operators.push_back(fmt::format("{} {}", op.name, duration_text(op.duration_ns)));
+    }
+  }
+  if (!operators.empty()) finding.evidence += fmt::format(" In it: {}.", fmt::join(operators, ", "));
+  if (between.busy_share.value_or(1) < 0.5) {
+    finding.evidence += " The thread is mostly waiting.";
+    finding.change = "Unless it waits for requests, fetch the next input while the model runs.";
+  } else if (model.phase == "decode") {
+    finding.change = "This is token sampling and bookkeeping: sample from fewer candidates, or batch more sequences.";
+  } else {
+    finding.change = "Move pre- and post-processing to another process, such as a DataLoader's workers, or batch it.";
+  }
+  return finding;
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose(const Symptoms& symptoms) {
+  std::vector<Finding> findings;
+  for (const auto find : {allocator_churn, layout, batch_norm_folding, python_overhead, time_between_steps}) {
+    auto finding = find(symptoms);
+    if (!finding || finding->estimated_saving_ns <= min_saving_share * symptoms.model.duration_ns) continue;
+    findings.push_back(std::move(*finding));
+  }
+  std::stable_sort(findings.begin(), findings.end(),
+                   [](auto& a, auto& b) { return a.estimated_saving_ns > b.estimated_saving_ns; });
+  return findings;
+}
+
+}  // namespace layerprof

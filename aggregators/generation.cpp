@@ -1,0 +1,84 @@
+#include "generation.h"
+
+#include <algorithm>
+
+#include "statistics.h"
+
+namespace layerprof {
+namespace {
+
+struct Tokens {
+  std::int64_t batch = 0;
+  std::int64_t length = 0;  // 0 for an input that is not token ids
+};
+
+Tokens tokens_of(const Variant& variant) {
+  const auto& input = variant.input;
+  if (!input || input->shape.size() != 2 || (input->dtype != DType::int64 && input->dtype != DType::int32)) return {};
+  return {input->shape[0], input->shape[1]};
+}
+
+double middle_mean(const std::vector<double>& values) {
+  const auto kept = middle_indices(values);
+  double sum = 0;
+  for (const auto index : kept) sum += values[index];
+  return sum / static_cast<double>(kept.size());
+}
+
+}  // namespace
+
+std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::size_t> steps) {
+  const auto variant = [&](std::size_t at) -> const Variant& {
+    return survey.variants[survey.steps[steps[at]].variant];
+  };
+  const auto begin_ns = [&](std::size_t at) { return survey.steps[steps[at]].begin_ns; };
+  std::vector<Sequence> sequences;
+  std::size_t taken = 0;
+  for (std::size_t first = 0, end = 0; first < steps.size(); first = std::max(end, first + 1)) {
+    const auto root = variant(first).root;
+    end = first;
+    while (end < steps.size() && variant(end).root == root && tokens_of(variant(end)).length == 1) ++end;
+    if (end - first < 2) continue;
+
+    std::size_t start = first;
+    const bool has_prompt = start > taken && variant(start - 1).root == root &&
+                            tokens_of(variant(start - 1)).batch == tokens_of(variant(first)).batch;
+    if (has_prompt) --start;
+    // Each other part runs once for a sequence; one that repeats is from earlier work.
+    std::set<std::size_t> parts{root};
+    while (start > taken && parts.insert(variant(start - 1).root).second) --start;
+    if (start == first) continue;
+
+    // With no prompt of its own, the decoder makes the first token in its first one-token step.
+    const std::size_t second_token = has_prompt ? first : first + 1;
+    Sequence sequence{.prefill = {steps.begin() + start, steps.begin() + first},
+                      .decode = {steps.begin() + first, steps.begin() + end},
+                      .begin_ns = begin_ns(start),
+                      .first_token_ns = static_cast<double>(begin_ns(second_token) - begin_ns(start))};
+    for (auto at = second_token + 1; at < end; ++at) {
+      sequence.token_ns.push_back(static_cast<double>(begin_ns(at) - begin_ns(at - 1)));
+    }
+    sequences.push_back(std::move(sequence));
+    taken = end;
+  }
+  return sequences;
+}
+
+Generation summarize(std::vector<const Sequence*> sequences) {
+  std::sort(sequences.begin(), sequences.end(), [](auto* a, auto* b) { return a->begin_ns < b->begin_ns; });
+  const bool cold = sequences.size() == 1;
+  if (!cold) sequences.erase(sequences.begin());
+  std::vector<double> first_tokens;
+  std::vector<double> tokens;
+  for (const auto* sequence : sequences) {
+    first_tokens.push_back(sequence->first_token_ns);
+    tokens.insert(tokens.end(), sequence->token_ns.begin(), sequence->token_ns.end());
+  }
+  if (cold && tokens.size() > 1) tokens.erase(tokens.begin());
+  return {.sequences = static_cast<int>(sequences.size()),
+          .cold = cold,
+          .first_token_ns = middle_mean(first_tokens),
+          .token_ns = tokens.empty() ? std::nullopt : std::optional(middle_mean(tokens))};
+}
+
+}  // namespace layerprof

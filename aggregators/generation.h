@@ -1,0 +1,29 @@
+// Finds text generation in the order of steps: a run of one-token steps of a root, after a step that took its prompt
+// or after other parts of the same model, such as an encoder.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "layerprof/profile.h"
+#include "survey.h"
+
+namespace layerprof {
+
+// Steps are indices into Survey::steps.
+struct Sequence {
+  std::vector<std::size_t> prefill;
+  std::vector<std::size_t> decode;
+  std::int64_t begin_ns = 0;
+  double first_token_ns = 0;     // until the step that takes the first new token begins
+  std::vector<double> token_ns;  // from the start of each later step to the start of the next
+};
+
+// `steps` are those of one model on one thread, in order.
+std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::size_t> steps);
+
+// The first sequence is a warm-up when there are more.
+Generation summarize(std::vector<const Sequence*> sequences);
+
+}  // namespace layerprof

@@ -1,0 +1,107 @@
+#include "kinds.h"
+
+#include <algorithm>
+#include <map>
+
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+using cost::Family;
+
+constexpr std::string_view between_layers = "between layers";
+
+// The name that holds most of the time.
+class Vote {
+ public:
+  void add(const std::string& name, double duration_ns) { times_ns_[name] += duration_ns; }
+
+  std::string winner() const {
+    const auto best =
+        std::max_element(times_ns_.begin(), times_ns_.end(), [](auto& a, auto& b) { return a.second < b.second; });
+    return best == times_ns_.end() ? "" : best->first;
+  }
+
+ private:
+  std::map<std::string, double> times_ns_;
+};
+
+struct Group {
+  Kind kind{.work = Work{}, .allocated_bytes = 0, .gain_ns = 0};
+  double op_ns = 0;
+  double peak_flops_per_s = 0;
+  Vote bound;
+  Vote level;
+  Vote backend;
+  Vote op;
+
+  void add(const Layer& layer) {
+    kind.name = layer.kind;
+    kind.layers += 1;
+    kind.duration_ns += layer.duration_ns;
+    add_known(kind.work, layer.work);
+    add_known(kind.allocated_bytes, layer.allocated_bytes);
+    add_known(kind.gain_ns, layer.roof ? std::optional(layer.roof->gain_ns) : std::nullopt);
+    for (const auto& each : layer.operators) {
+      op_ns += each.duration_ns;
+      op.add(each.name, each.duration_ns);
+      backend.add(each.backend, each.duration_ns);
+    }
+    if (!layer.roof) return;
+    bound.add(layer.roof->cause.empty() ? std::string(name_of(layer.roof->bound)) : layer.roof->cause,
+              layer.duration_ns);
+    level.add(layer.roof->memory_level, layer.duration_ns);
+    peak_flops_per_s = std::max(peak_flops_per_s, layer.roof->peak_flops_per_s.value_or(0));
+  }
+
+  std::string limit() const {
+    if (!kind.work || kind.duration_ns <= 0) return op_ns > 0 ? "no formula for some of its operators" : "";
+    if (kind.name == between_layers) {
+      if (op_ns == 0) return "Python and the profiler";
+      return fmt::format("{} Python and the profiler; of the rest, most is {}",
+                         percent_text(kind.duration_ns - op_ns, kind.duration_ns), op.winner());
+    }
+    if (!kind.gain_ns) return "";
+    const std::string cause = bound.winner();
+    if (cause == "Python" || cause == "dispatch") return cause + " overhead: too little work in each call";
+    const std::string runs_on = backend.winner().empty() ? "" : "; runs on " + backend.winner();
+    const std::string of_roof = percent_text(kind.duration_ns - *kind.gain_ns, kind.duration_ns);
+    if (cause == "compute" || (cause == "overhead" && kind.work->matmul_flops > 0)) {
+      return fmt::format("{} of {} GFLOP/s{}", short_number(kind.work->flops / kind.duration_ns),
+                         short_number(peak_flops_per_s / 1e9), runs_on);
+    }
+    return fmt::format("{} GB/s, {} of its roof in {}{}", short_number(kind.work->bytes() / kind.duration_ns), of_roof,
+                       level.winner(), runs_on);
+  }
+};
+
+}  // namespace
+
+std::string kind_of(const std::string& type, const std::set<Family>& families, bool holds_layers) {
+  static const std::map<Family, std::string> convolutions{{Family::dense_convolution, "dense convolution"},
+                                                          {Family::pointwise_convolution, "1×1 convolution"},
+                                                          {Family::depthwise_convolution, "depthwise convolution"},
+                                                          {Family::grouped_convolution, "grouped convolution"},
+                                                          {Family::transposed_convolution, "transposed convolution"}};
+  std::vector<Family> contractions;
+  for (const auto family : families) {
+    if (family == Family::contraction || is_convolution(family)) contractions.push_back(family);
+  }
+  if (contractions.size() == 1 && is_convolution(contractions.front())) return convolutions.at(contractions.front());
+  return holds_layers && contractions.empty() ? std::string(between_layers) : type;
+}
+
+std::vector<Kind> sum_by_kind(const Model& model) {
+  std::map<std::string_view, Group> groups;
+  for (const auto& layer : model.layers) groups[layer.kind].add(layer);
+  std::vector<Kind> kinds;
+  for (const auto& [name, group] : groups) {
+    kinds.push_back(group.kind);
+    kinds.back().limit = group.limit();
+  }
+  std::stable_sort(kinds.begin(), kinds.end(), [](auto& a, auto& b) { return a.duration_ns > b.duration_ns; });
+  return kinds;
+}
+
+}  // namespace layerprof

@@ -1,0 +1,239 @@
+#include "layer_tree.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kinds.h"
+
+namespace layerprof {
+namespace {
+
+constexpr std::size_t max_spread_samples = 1024;
+// A model's totals are given while the operators that they lack hold less than this share of its time.
+constexpr double max_uncosted_share = 0.01;
+
+bool is_on_other_device(const Tensor* tensor) {
+  return tensor && (tensor->device == Device::gpu || tensor->device == Device::other);
+}
+
+std::optional<double> throughput(const std::optional<Work>& work, double duration_ns) {
+  return work && duration_ns > 0 ? std::optional(work->flops / duration_ns) : std::nullopt;
+}
+
+std::string overhead_cause(const Layer& layer) {
+  // Dispatching an operator and making its result takes microseconds, whatever its size.
+  constexpr double small_op_ns = 20'000;
+  double op_ns = 0;
+  double op_calls = 0;
+  for (const auto& op : layer.operators) {
+    op_ns += op.duration_ns;
+    op_calls += op.calls;
+  }
+  if (2 * op_ns < layer.duration_ns) return "Python";
+  return op_ns < small_op_ns * op_calls ? "dispatch" : "";
+}
+
+}  // namespace
+
+std::vector<NamedTime> ranked_times(const std::map<std::string, double, std::less<>>& totals_ns, std::size_t steps) {
+  std::vector<NamedTime> times;
+  times.reserve(totals_ns.size());
+  for (const auto& [name, total_ns] : totals_ns) times.push_back({name, total_ns / static_cast<double>(steps)});
+  std::stable_sort(times.begin(), times.end(), [](auto& a, auto& b) { return a.duration_ns > b.duration_ns; });
+  return times;
+}
+
+LayerTree::LayerTree(Context context, std::size_t steady_steps)
+    : context_(std::move(context)), steady_steps_(steady_steps), operators_(context_.operators) {}
+
+std::size_t LayerTree::add_node(const Span& span, std::optional<std::size_t> parent) {
+  Layer layer{.name = span.name, .type = span.type, .parent = parent, .parameters = span.parameters};
+  if (span.type.empty()) layer.type = span.kind == SpanKind::range ? "range" : span.name;
+  if (parent) {
+    const Layer& outer = nodes_[*parent].sums;
+    layer.depth = outer.depth + 1;
+    // A layer comes with its path; a range has only the name that the user gave it.
+    const bool below_path = outer.parent || !nodes_[*parent].span.owner.empty();
+    if (span.kind == SpanKind::range && below_path) layer.name = outer.name + '.' + span.name;
+  }
+  layer.allocated_bytes = layer.peak_bytes = 0;
+  nodes_.push_back({.sums = std::move(layer), .span = span, .spread = SpreadMeter(steady_steps_, max_spread_samples)});
+  return nodes_.size() - 1;
+}
+
+std::size_t LayerTree::child_of(std::size_t parent, const Span& span) {
+  Node& outer = nodes_[parent];
+  for (auto [entry, end] = outer.children_by_name.equal_range(span.name); entry != end; ++entry) {
+    const Span& known = nodes_[entry->second].span;
+    if (known.kind == span.kind && known.type == span.type && known.instance == span.instance) return entry->second;
+  }
+  const auto child = add_node(span, parent);
+  outer.children.push_back(child);
+  outer.children_by_name.emplace(nodes_[child].span.name, child);
+  return child;
+}
+
+void LayerTree::add_step(const Step& step, const StepRole& role) {
+  role_ = role;
+  const Call& root = step.calls.front();
+  if (nodes_.empty()) add_node(*root.span, std::nullopt);
+  on_cpu_ &= !is_on_other_device(step.input);
+  if (role.in_mean) {
+    operators_ &= step.settings.operators;
+    evidence_.begin_step(step.calls);
+  }
+  step_begin_bytes_ = root.begin_bytes;
+  add_layer(step.calls, 0, false);
+  close_step();
+}
+
+void LayerTree::add_outside_op(const Step& op) {
+  role_ = {.steady_index = 0, .in_mean = true};
+  if (nodes_.empty()) add_node({.name = "(unattributed)", .type = "program"}, std::nullopt);
+  nodes_.front().holds_layers = true;
+  step_begin_bytes_ = op.calls.front().begin_bytes;
+  add_layer(op.calls, child_of(0, *op.calls.front().span), false);
+}
+
+void LayerTree::close_outside_step(double duration_ns) {
+  for (const auto node : timed_nodes_) duration_ns -= nodes_[node].step_ns.value_or(0);
+  nodes_.front().sums.calls = 1;
+  add_time(0, std::max(duration_ns, 0.0));
+  close_step();
+}
+
+void LayerTree::add_layer(CallTree calls, std::size_t node, bool priced) {
+  const Call& call = calls.front();
+  Layer& sums = nodes_[node].sums;
+  if (const Tensor* output = call.outputs ? first_tensor(*call.outputs) : nullptr) {
+    if (output->storage != Storage::unknown) sums.output_shape = output->shape;
+  }
+  if (role_.in_mean) {
+    sums.calls += 1;
+    sums.peak_bytes = std::max(sums.peak_bytes.value_or(0), call.peak_bytes - step_begin_bytes_);
+  }
+  add_time(node, call.duration_ns() - (call.is_op() ? add_op(calls, node, priced) : add_contents(calls, node, priced)));
+}
+
+// These three return the time of the layers inside that have rows of their own. `priced` is set inside an operator
+// whose formula covers all that it calls.
+double LayerTree::add_contents(CallTree calls, std::size_t node, bool priced) {
+  if (role_.in_mean) add_known(nodes_[node].sums.allocated_bytes, {calls.front().allocated_bytes});
+  double inner_ns = 0;
+  for_each_child(calls, [&](CallTree child) {
+    inner_ns += child.front().is_op() ? add_op(child, node, priced) : add_inner_layers(child, node, {}, priced);
+  });
+  return inner_ns;
+}
+
+double LayerTree::add_op(CallTree op, std::size_t node, bool priced) {
+  const cost::Bill bill = role_.in_mean && !priced ? context_.costs.price(op) : cost::Bill{};
+  const double inner_ns = add_inner_layers(op, node, bill, priced);
+  if (!role_.in_mean) return inner_ns;
+
+  Node& layer = nodes_[node];
+  layer.operators.add(op, bill, op.front().duration_ns() - inner_ns, mean_steps_);
+  for (const auto& piece : bill.pieces) {
+    known_work_ += piece.cost.work;
+    layer.families.insert(piece.cost.family);
+    if (context_.roofline) context_.roofline->add(piece.cost, layer.demand);
+    on_cpu_ &= !is_on_other_device(first_tensor(*piece.calls.front().inputs));
+    evidence_.see(piece);
+  }
+  for (const auto& [name, duration_ns] : bill.uncosted) uncosted_ns_[std::string(name)] += duration_ns;
+  return inner_ns;
+}
+
+double LayerTree::add_inner_layers(CallTree calls, std::size_t node, const cost::Bill& bill, bool priced) {
+  const Call& call = calls.front();
+  if (!call.is_op()) {
+    if (nodes_[node].sums.depth == context_.max_depth) return add_contents(calls, node, priced);
+    nodes_[node].holds_layers = true;
+    add_layer(calls, child_of(node, *call.span), priced);
+    return call.duration_ns();
+  }
+  if (role_.in_mean) add_known(nodes_[node].sums.allocated_bytes, {call.allocated_bytes});
+  priced = priced || bill.has_piece_at(call);
+  double inner_ns = 0;
+  for_each_child(calls, [&](CallTree child) { inner_ns += add_inner_layers(child, node, bill, priced); });
+  return inner_ns;
+}
+
+void LayerTree::add_time(std::size_t node, double duration_ns) {
+  auto& step_ns = nodes_[node].step_ns;
+  if (!step_ns) timed_nodes_.push_back(node);
+  step_ns = step_ns.value_or(0) + duration_ns;
+}
+
+void LayerTree::close_step() {
+  for (const auto index : timed_nodes_) {
+    Node& node = nodes_[index];
+    const double step_ns = std::exchange(node.step_ns, std::nullopt).value_or(0);
+    if (role_.steady_index) node.spread.add(*role_.steady_index, step_ns);
+    if (role_.in_mean) node.sums.duration_ns += step_ns;
+  }
+  timed_nodes_.clear();
+  mean_steps_ += role_.in_mean ? 1 : 0;
+}
+
+Layer LayerTree::finish_layer(const Node& node, double step_weight_bytes) const {
+  const auto steps = static_cast<double>(mean_steps_);
+  Layer layer = node.sums;
+  layer.calls /= steps;
+  layer.duration_ns /= steps;
+  layer.spread = node.spread.spread();
+  layer.operators = node.operators.finish(mean_steps_);
+  layer.kind = kind_of(layer.type, node.families, node.holds_layers);
+  if (!operators_) {
+    layer.allocated_bytes = layer.peak_bytes = std::nullopt;
+    return layer;
+  }
+  layer.allocated_bytes = layer.allocated_bytes.value_or(0) / steps;
+  layer.work = Work{};
+  for (const auto& op : layer.operators) add_known(layer.work, op.work);
+  if (on_cpu_) layer.gflops_per_s = throughput(layer.work, layer.duration_ns);
+  if (layer.work && context_.roofline && on_cpu_) {
+    layer.roof =
+        context_.roofline->roof(node.demand.per_step(steps), *layer.work, layer.duration_ns, step_weight_bytes);
+    if (layer.roof && layer.roof->bound == Bound::overhead) layer.roof->cause = overhead_cause(layer);
+  }
+  return layer;
+}
+
+void LayerTree::finish(Model& model) const {
+  double weight_bytes = 0;
+  for (const auto& node : nodes_) weight_bytes += node.operators.weight_bytes();
+  // Layers may share weights, but quantised ones are not among the parameters.
+  const auto parameter_bytes = static_cast<double>(nodes_.front().span.parameter_bytes.value_or(0));
+  if (parameter_bytes > 0 && !evidence_.evidence(1).quantized) weight_bytes = std::min(weight_bytes, parameter_bytes);
+
+  model.on_cpu = on_cpu_;
+  std::vector<std::pair<std::size_t, std::optional<std::size_t>>> pending{{0, std::nullopt}};
+  while (!pending.empty()) {
+    const auto [index, parent] = pending.back();
+    pending.pop_back();
+    const Node& node = nodes_[index];
+    if (node.sums.calls == 0) continue;  // it ran only in steps that are left out
+    for (auto child = node.children.rbegin(); child != node.children.rend(); ++child) {
+      pending.emplace_back(*child, model.layers.size());
+    }
+    model.layers.push_back(finish_layer(node, weight_bytes));
+    model.layers.back().parent = parent;
+  }
+  if (!operators_) return;
+
+  model.known_work = known_work_;
+  *model.known_work /= static_cast<double>(mean_steps_);
+  model.uncosted = ranked_times(uncosted_ns_, mean_steps_);
+  double uncosted_ns = 0;
+  for (const auto& op : model.uncosted) uncosted_ns += op.duration_ns;
+  if (uncosted_ns <= max_uncosted_share * model.duration_ns) model.work = model.known_work;
+  model.allocated_bytes = 0;
+  for (const auto& layer : model.layers) add_known(model.allocated_bytes, layer.allocated_bytes);
+  if (on_cpu_) model.gflops_per_s = throughput(model.work, model.duration_ns);
+  if (context_.roofline && on_cpu_) model.roof = context_.roofline->total(model);
+}
+
+Evidence LayerTree::evidence() const { return evidence_.evidence(mean_steps_); }
+
+}  // namespace layerprof

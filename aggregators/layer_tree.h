@@ -1,0 +1,86 @@
+// Sums the steps of one model into its layers. Each instant of a step goes to the innermost layer that was open, so
+// the rows add up to the step.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cost/cost_model.h"
+#include "evidence.h"
+#include "operator_rows.h"
+#include "plan.h"
+#include "roofline.h"
+#include "statistics.h"
+
+namespace layerprof {
+
+class LayerTree {
+ public:
+  struct Context {
+    cost::CostModel& costs;
+    std::optional<Roofline> roofline;
+    std::optional<int> max_depth;  // deeper layers are counted in their ancestors
+    bool operators = true;         // whether the input has any
+  };
+
+  LayerTree(Context context, std::size_t steady_steps);
+
+  void add_step(const Step& step, const StepRole& role);
+
+  // For an input with no steps, which is one step whose layers are its operators.
+  void add_outside_op(const Step& op);
+  void close_outside_step(double duration_ns);
+
+  // Fills in the layers and what is summed from them.
+  void finish(Model& model) const;
+
+  Evidence evidence() const;
+  const std::optional<Roofline>& roofline() const { return context_.roofline; }
+
+ private:
+  struct Node {
+    Layer sums;
+    Span span;
+    std::vector<std::size_t> children;
+    std::unordered_multimap<std::string_view, std::size_t> children_by_name;
+    SpreadMeter spread;
+    OperatorRows operators;
+    Demand demand;
+    std::set<cost::Family> families;
+    bool holds_layers = false;
+    std::optional<double> step_ns;  // in the step being added
+  };
+
+  std::size_t add_node(const Span& span, std::optional<std::size_t> parent);
+  std::size_t child_of(std::size_t parent, const Span& span);
+  void add_layer(CallTree calls, std::size_t node, bool priced);
+  double add_contents(CallTree calls, std::size_t node, bool priced);
+  double add_op(CallTree op, std::size_t node, bool priced);
+  double add_inner_layers(CallTree calls, std::size_t node, const cost::Bill& bill, bool priced);
+  void add_time(std::size_t node, double duration_ns);
+  void close_step();
+  Layer finish_layer(const Node& node, double step_weight_bytes) const;
+
+  Context context_;
+  std::size_t steady_steps_;
+  std::deque<Node> nodes_;  // the root first
+  std::vector<std::size_t> timed_nodes_;
+  StepRole role_;
+  double step_begin_bytes_ = 0;
+  std::size_t mean_steps_ = 0;
+  bool operators_;
+  bool on_cpu_ = true;
+  Work known_work_;
+  std::map<std::string, double, std::less<>> uncosted_ns_;
+  EvidenceCollector evidence_;
+};
+
+// Costliest first, each divided by `steps`.
+std::vector<NamedTime> ranked_times(const std::map<std::string, double, std::less<>>& totals_ns, std::size_t steps);
+
+}  // namespace layerprof

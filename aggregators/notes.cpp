@@ -1,0 +1,123 @@
+#include "notes.h"
+
+#include <algorithm>
+
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+std::string count_of(std::int64_t count, std::string_view noun) { return counted(static_cast<double>(count), noun); }
+
+std::string what_was_seen(const Survey& survey) {
+  const auto fact = [&](const char* key) {
+    const auto found = survey.facts.find(key);
+    return found == survey.facts.end() ? "" : found->second;
+  };
+  if (survey.tally.failed_steps + survey.unfinished_steps > 0) return "A model was called, but no call of it finished.";
+  if (survey.outside_ops > 0) {
+    return fmt::format(
+        "No nn.Module was called, but {} ran; they are reported as one step. To mark steps, put "
+        "`with torch.profiler.record_function(\"step\"):` around each.",
+        count_of(survey.outside_ops, "operator"));
+  }
+  if (!fact("torch").empty()) {
+    return fmt::format("Python {} imported torch {}, but called no nn.Module.", fact("python"), fact("torch"));
+  }
+  if (!fact("python").empty()) return fmt::format("Python {} ran, but never imported torch.", fact("python"));
+  return "No Python process was seen. layerprof follows CPython 3.9 and later through PYTHONPATH, which `python -I`, "
+         "`-E` and `-S` ignore, and which a script must extend and not replace.";
+}
+
+std::optional<Note> uncosted_note(const Model& model) {
+  constexpr std::size_t max_listed = 8;
+  if (model.uncosted.empty()) return std::nullopt;
+  std::vector<std::string> listed;
+  for (const auto& op : model.uncosted) {
+    if (listed.size() == max_listed) {
+      listed.push_back(fmt::format("{} more", model.uncosted.size() - max_listed));
+      break;
+    }
+    listed.push_back(fmt::format("{} ({} of the time)", op.name, percent_text(op.duration_ns, model.duration_ns)));
+  }
+  return Note{"no_formula",
+              fmt::format("{}: no formula for {}. The layers that run them have unknown flops and bytes{}. "
+                          "Give one with --formula.",
+                          model.label, fmt::join(listed, ", "),
+                          model.work ? ", and the model's totals leave them out" : ", as has the model")};
+}
+
+std::optional<Note> beaten_peak_note(const Model& model) {
+  constexpr double timing_noise = 1.1;
+  const Layer* worst = nullptr;
+  double worst_ratio = timing_noise;
+  for (const auto& layer : model.layers) {
+    const double ratio = layer.roof ? share_of(layer.roof->roofline_ns, layer.duration_ns) : 0;
+    if (ratio <= worst_ratio) continue;
+    worst = &layer;
+    worst_ratio = ratio;
+  }
+  if (!worst) return std::nullopt;
+  return Note{
+      "peak_exceeded",
+      fmt::format("{}: {} runs at {:.0f}% of its roof, so that peak is suspect. If the machine was busy when it "
+                  "was measured, run `layerprof doctor --remeasure`; or give --peak-flops and --peak-bandwidth.",
+                  model.label, worst->name, 100 * worst_ratio)};
+}
+
+}  // namespace
+
+std::vector<Note> notes_on_input(const Survey& survey) {
+  std::vector<Note> notes;
+  if (survey.steps.empty() && !survey.options.step) notes.push_back({"no_model", what_was_seen(survey)});
+  notes.insert(notes.end(), survey.notes.begin(), survey.notes.end());
+  const auto count_note = [&](std::int64_t count, const char* code, std::string_view noun, std::string_view text) {
+    if (count > 0) notes.push_back({code, fmt::format(fmt::runtime(text), count_of(count, noun))});
+  };
+  count_note(survey.tally.failed_steps, "failed_steps", "step", "Left out: {} that raised an exception.");
+  count_note(survey.unfinished_steps, "unfinished_steps", "step",
+             "Left out: {} that had not ended when recording did.");
+  count_note(survey.tally.stray_ends, "stray_ends", "end", "Left out: {} with no span open.");
+  count_note(survey.tally.backward_times, "backward_times", "event",
+             "Time ran backwards at {}; each was moved up to the one before it.");
+  return notes;
+}
+
+std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks) {
+  std::vector<Note> notes;
+  const auto add = [&](const char* code, std::string_view text) {
+    notes.push_back({code, fmt::format("{}: {}", model.label, text)});
+  };
+  if (auto note = uncosted_note(model)) notes.push_back(std::move(*note));
+  if (model.minor) return notes;
+  if (auto note = beaten_peak_note(model)) notes.push_back(std::move(*note));
+
+  const auto lacks_roof = [](const Layer& layer) { return layer.work && !layer.roof; };
+  if (!model.on_cpu) {
+    add("device_not_traced",
+        "it ran on a GPU or another device, whose work is not traced. Its times are the host's, "
+        "mostly launching and waiting, so no roofline or finding is given.");
+  } else if (model.known_work && !has_peaks) {
+    add("no_peaks",
+        "the recording has no peaks for its thread count, so there is no roofline. Give --peak-flops and "
+        "--peak-bandwidth.");
+  } else if (std::any_of(model.layers.begin(), model.layers.end(), lacks_roof)) {
+    add("no_peaks",
+        "some layers multiply in a data type whose peak is not measured, so they have no roofline. Give "
+        "--peak-flops.");
+  }
+  if (model.steps + model.warmup_steps == 1) {
+    add("one_step", "it ran once, so its figures include the costs of a first call. Run it a few more times.");
+  }
+  if (evidence.training_mode) {
+    add("training_mode", "dropout or batch statistics were on. For inference, call model.eval().");
+  }
+  constexpr double noisy_ratio = 1.25;
+  if (model.steps >= 3 && model.pooled_shapes == 0 && model.spread.p95_ns > noisy_ratio * model.spread.median_ns) {
+    add("noisy", fmt::format("steady steps took from {} to {}. Compare only runs that alternate.",
+                             duration_text(model.spread.min_ns), duration_text(model.spread.max_ns)));
+  }
+  return notes;
+}
+
+}  // namespace layerprof

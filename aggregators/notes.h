@@ -1,0 +1,17 @@
+// The notes that say how far a profile can be trusted, and why a figure is missing.
+#pragma once
+
+#include <vector>
+
+#include "evidence.h"
+#include "layerprof/profile.h"
+#include "survey.h"
+
+namespace layerprof {
+
+// About the input as a whole: how the program ended, what was left out, why there is no model.
+std::vector<Note> notes_on_input(const Survey& survey);
+
+std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks);
+
+}  // namespace layerprof

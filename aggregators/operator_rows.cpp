@@ -1,0 +1,86 @@
+#include "operator_rows.h"
+
+#include <algorithm>
+
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+// Bounds the rows of a layer whose shapes never repeat, as attention's do not while a cache grows.
+constexpr std::size_t max_shapes_per_operator = 32;
+
+void merge(Operator& into, const Operator& other) {
+  into.shapes.reset();
+  into.calls += other.calls;
+  into.duration_ns += other.duration_ns;
+  add_known(into.work, other.work);
+}
+
+}  // namespace
+
+void OperatorRows::add(CallTree op, const cost::Bill& bill, double duration_ns, std::size_t step) {
+  const Call& call = op.front();
+  const Tensor* first = call.inputs ? first_tensor(*call.inputs) : nullptr;
+  const cost::Piece* main = bill.main_piece();
+  Key key{std::vector<Shape>(), main ? main->cost.dtype : first ? first->dtype : DType::unknown};
+  if (call.inputs) for_each_tensor(*call.inputs, [&](const Tensor& tensor) { key.first->push_back(tensor.shape); });
+
+  auto& by_shapes = row_index_[call.span->name];
+  if (by_shapes.size() >= max_shapes_per_operator && !by_shapes.contains(key)) key.first.reset();
+  const auto [entry, is_new] = by_shapes.try_emplace(key, rows_.size());
+  if (is_new) {
+    Operator sums{.name = call.span->name, .shapes = key.first, .work = Work{}};
+    if (key.second != DType::unknown) sums.dtype = key.second;
+    if (first) sums.layout = layout_of(*first);
+    if (main) sums.backend = cost::backend_of(main->calls);
+    rows_.push_back({std::move(sums)});
+  }
+
+  Row& row = rows_[entry->second];
+  if (is_new || row.last_step != step) ++row.steps;
+  row.last_step = step;
+  row.sums.calls += 1;
+  row.sums.duration_ns += duration_ns;
+  if (!bill.uncosted.empty()) row.sums.work.reset();
+  double weight_bytes = 0;
+  for (const auto& piece : bill.pieces) {
+    add_known(row.sums.work, {piece.cost.work});
+    weight_bytes += piece.cost.weight_bytes;
+  }
+  row.weight_bytes = std::max(row.weight_bytes, weight_bytes);
+}
+
+std::vector<Operator> OperatorRows::finish(std::size_t steps) const {
+  std::vector<Operator> operators;
+  std::map<std::string_view, std::size_t> varying;
+  for (const Row& row : rows_) {
+    if (row.steps < steps || !row.sums.shapes) {
+      const auto [entry, is_new] = varying.try_emplace(row.sums.name, operators.size());
+      if (!is_new) {
+        merge(operators[entry->second], row.sums);
+        continue;
+      }
+    }
+    operators.push_back(row.sums);
+  }
+  for (auto& op : operators) {
+    op.calls /= static_cast<double>(steps);
+    op.duration_ns /= static_cast<double>(steps);
+    if (op.work) *op.work /= static_cast<double>(steps);
+  }
+  return operators;
+}
+
+double OperatorRows::weight_bytes() const {
+  double total = 0;
+  for (const auto& [name, by_shapes] : row_index_) {
+    // One weight that meets inputs of several shapes is still one weight.
+    double largest = 0;
+    for (const auto& [key, row] : by_shapes) largest = std::max(largest, rows_[row].weight_bytes);
+    total += largest;
+  }
+  return total;
+}
+
+}  // namespace layerprof

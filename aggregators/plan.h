@@ -1,0 +1,37 @@
+// Sorts the steps of a survey into models, and decides what each step counts towards.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "layerprof/profile.h"
+#include "survey.h"
+
+namespace layerprof {
+
+inline constexpr std::size_t max_shapes_per_root = 8;
+
+struct StepRole {
+  std::size_t model = 0;
+  std::optional<std::size_t> steady_index;  // its place among the model's steady steps; none in the warm-up
+  bool in_mean = false;
+  bool gap_in_mean = false;  // the time until the same owner's next step counts towards Model::between
+};
+
+struct PlannedModel {
+  Model model;  // with all that the times of steps can tell, and no layers yet
+  std::size_t mean_steps = 0;
+  std::size_t mean_gaps = 0;
+  std::optional<double> thread_faults;  // those of Model::page_faults that the calling thread took itself
+};
+
+struct Plan {
+  std::vector<PlannedModel> models;
+  std::vector<StepRole> roles;  // for each of Survey::steps
+  std::vector<Note> notes;
+};
+
+Plan plan_models(const Survey& survey);
+
+}  // namespace layerprof

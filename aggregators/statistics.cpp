@@ -1,0 +1,50 @@
+#include "statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace layerprof {
+
+double quantile(std::span<const double> sorted, double fraction) {
+  if (sorted.empty()) return 0;
+  const double position = fraction * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<std::size_t>(position);
+  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)], position - std::floor(position));
+}
+
+std::vector<std::size_t> middle_indices(std::span<const double> values) {
+  std::vector<std::size_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return values[a] < values[b]; });
+  const auto tenth = static_cast<std::ptrdiff_t>(order.size() / 10);
+  return {order.begin() + tenth, order.end() - tenth};
+}
+
+SpreadMeter::SpreadMeter(std::size_t steps, std::size_t max_samples)
+    : steps_(std::max<std::size_t>(steps, 1)), stride_((steps_ + max_samples - 1) / max_samples) {}
+
+void SpreadMeter::add(std::size_t step, double value_ns) {
+  if (step % stride_ == 0) samples_.push_back(value_ns);
+  min_ = count_ == 0 ? value_ns : std::min(min_, value_ns);
+  max_ = std::max(max_, value_ns);
+  const double deviation = value_ns - mean_;
+  mean_ += deviation / static_cast<double>(++count_);
+  squared_deviations_ += deviation * (value_ns - mean_);
+}
+
+Spread SpreadMeter::spread() const {
+  auto sorted = samples_;
+  sorted.resize((steps_ + stride_ - 1) / stride_);
+  std::sort(sorted.begin(), sorted.end());
+  const auto steps = static_cast<double>(steps_);
+  const auto seen = static_cast<double>(count_);
+  const double with_zeros = squared_deviations_ + mean_ * mean_ * seen * (steps - seen) / steps;
+  return {.min_ns = count_ < steps_ ? 0 : min_,
+          .median_ns = quantile(sorted, 0.5),
+          .p95_ns = quantile(sorted, 0.95),
+          .max_ns = max_,
+          .stddev_ns = steps_ > 1 ? std::sqrt(std::max(with_zeros, 0.0) / (steps - 1)) : 0};
+}
+
+}  // namespace layerprof

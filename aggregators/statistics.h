@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "layerprof/profile.h"
+
+namespace layerprof {
+
+// Of sorted values, interpolating between the nearest two.
+double quantile(std::span<const double> sorted, double fraction);
+
+// The indices of the values that a mean is taken over: from 10 values on, all but the lowest and highest tenth.
+std::vector<std::size_t> middle_indices(std::span<const double> values);
+
+// Follows a value over a known number of steps. A step that adds nothing counts as 0. The quantiles come from at
+// most `max_samples` evenly spaced steps, and the rest is exact.
+class SpreadMeter {
+ public:
+  SpreadMeter(std::size_t steps, std::size_t max_samples);
+
+  // At most once for each step.
+  void add(std::size_t step, double value_ns);
+  Spread spread() const;
+
+ private:
+  std::size_t steps_;
+  std::size_t stride_;
+  std::vector<double> samples_;
+  std::size_t count_ = 0;
+  double mean_ = 0;
+  double squared_deviations_ = 0;
+  double min_ = 0;
+  double max_ = 0;
+};
+
+}  // namespace layerprof

@@ -1,0 +1,150 @@
+#include "step_cutter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "layerprof/error.h"
+
+namespace layerprof {
+
+StepCutter::StepCutter(const std::optional<std::string>& step_name, Handlers handlers)
+    : step_name_(step_name), handlers_(std::move(handlers)) {}
+
+void StepCutter::operator()(const Event& event) {
+  std::visit(
+      Overloaded{[&](const Thread& thread) {
+                   if (state_->calls.empty()) state_->calls.shrink_to_fit();
+                   state_ = &threads_[thread_ = thread];
+                 },
+                 [&](const Begin& fields) { begin(fields); }, [&](const End& fields) { end(fields); },
+                 [&](const Allocation& fields) { allocate(fields); },
+                 [&](const Release& fields) { release(fields.address); }, [&](const Usage& usage) { sample(usage); },
+                 [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
+      event);
+}
+
+std::int64_t StepCutter::unfinished_steps() const {
+  return std::count_if(threads_.begin(), threads_.end(), [](const auto& entry) { return entry.second.in_step; });
+}
+
+bool StepCutter::starts_step(const Span& span) const {
+  return step_name_ ? span.name == *step_name_ || span.type == *step_name_ : span.kind == SpanKind::layer;
+}
+
+std::optional<std::size_t> StepCutter::innermost_call() const {
+  return state_->open.empty() ? std::nullopt : state_->open.back().call;
+}
+
+std::int64_t StepCutter::advance_to(std::int64_t time_ns) {
+  if (time_ns < state_->time_ns) ++tally_.backward_times;
+  return state_->time_ns = std::max(state_->time_ns, time_ns);
+}
+
+void StepCutter::begin(Begin begin) {
+  auto& state = *state_;
+  if (state.open.size() == max_span_depth) {
+    throw Error("spans are nested more than " + std::to_string(max_span_depth) + " deep; is an \"end\" missing?");
+  }
+  begin.time_ns = advance_to(begin.time_ns);
+  const bool is_op = begin.span->kind == SpanKind::op;
+  state.open_ops += is_op ? 1 : 0;
+  // A range is kept in case it ends with no step inside, and is then a step itself.
+  const bool is_step = !state.in_step && starts_step(*begin.span);
+  const bool holds_steps = !state.in_step && !is_step && step_name_ && !is_op;
+  if (is_step || holds_steps) flush();
+  state.in_step |= is_step;
+  if (holds_steps) {
+    state.open.push_back({std::move(begin), std::nullopt});
+    return;
+  }
+  state.calls.push_back({.span = begin.span,
+                         .inputs = begin.inputs,
+                         .begin_ns = begin.time_ns,
+                         .begin_bytes = state.live_bytes,
+                         .peak_bytes = state.live_bytes});
+  state.open.push_back({std::move(begin), state.calls.size() - 1});
+}
+
+void StepCutter::end(const End& end) {
+  auto& state = *state_;
+  if (state.open.empty()) {
+    ++tally_.stray_ends;
+    return;
+  }
+  const Open closing = std::move(state.open.back());
+  state.open.pop_back();
+  const auto time_ns = advance_to(end.time_ns);
+  if (closing.begin.span->kind == SpanKind::op && --state.open_ops == 0) {
+    ++tally_.ops;
+    tally_.op_time_ns += static_cast<double>(time_ns - closing.begin.time_ns);
+  }
+  if (!closing.call) return;
+  Call& call = state.calls[*closing.call];
+  call.outputs = end.outputs;
+  call.end_ns = time_ns;
+  call.size = state.calls.size() - *closing.call;
+  call.failed = end.failed;
+  call.end_bytes = state.live_bytes;
+  if (const auto outer = innermost_call()) {
+    state.calls[*outer].peak_bytes = std::max(state.calls[*outer].peak_bytes, call.peak_bytes);
+  } else {
+    flush();
+  }
+}
+
+// Emits the outermost calls that have ended. Those still open turn out to hold steps.
+void StepCutter::flush() {
+  auto& state = *state_;
+  for (std::size_t at = 0; at < state.calls.size(); at += std::max<std::size_t>(state.calls[at].size, 1)) {
+    if (state.calls[at].size > 0) emit(at);
+  }
+  for (auto open = state.open.rbegin(); open != state.open.rend() && open->call; ++open) open->call.reset();
+  state.calls.clear();
+  state.usage.clear();
+  if (!state.live_sizes.empty()) state.live_sizes = {};
+  state.live_bytes = 0;
+  state.in_step = false;
+}
+
+void StepCutter::emit(std::size_t call) {
+  const auto& state = *state_;
+  const Call& root = state.calls[call];
+  Step step{CallTree(state.calls).subspan(call, root.size), thread_, state.settings};
+  if (root.is_op() && !state.in_step) {
+    handlers_.outside_op(step);
+    return;
+  }
+  if (root.failed) {
+    ++tally_.failed_steps;
+    return;
+  }
+  if (const auto usage = state.usage.find(call); usage != state.usage.end()) step.usage = usage->second;
+  if (root.inputs) step.input = first_tensor(*root.inputs);
+  for (auto open = state.open.rbegin(); open != state.open.rend() && !step.input; ++open) {
+    if (open->begin.inputs && open->begin.span->kind == SpanKind::layer) step.input = first_tensor(*open->begin.inputs);
+  }
+  handlers_.step(step);
+}
+
+void StepCutter::allocate(const Allocation& allocation) {
+  const auto call = innermost_call();
+  if (!call) return;
+  release(allocation.address);  // it was freed by another thread, if it is still listed
+  const auto bytes = static_cast<double>(allocation.bytes);
+  state_->live_sizes[allocation.address] = bytes;
+  state_->live_bytes += bytes;
+  Call& inner = state_->calls[*call];
+  inner.allocated_bytes += bytes;
+  inner.peak_bytes = std::max(inner.peak_bytes, state_->live_bytes);
+}
+
+void StepCutter::release(std::uint64_t address) {
+  if (const auto freed = state_->live_sizes.extract(address)) state_->live_bytes -= freed.mapped();
+}
+
+void StepCutter::sample(const Usage& usage) {
+  const auto call = innermost_call();
+  if (call) state_->usage.try_emplace(*call, UsageSpan{usage, usage}).first->second.last = usage;
+}
+
+}  // namespace layerprof

@@ -1,0 +1,132 @@
+#include "survey.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <tuple>
+
+#include "layerprof/error.h"
+
+namespace layerprof {
+namespace {
+
+template <typename Key, typename Item>
+std::size_t intern(std::map<Key, std::size_t>& ids, const Key& key, std::vector<Item>& items, const Item& item) {
+  const auto [entry, is_new] = ids.try_emplace(key, items.size());
+  if (is_new) items.push_back(item);
+  return entry->second;
+}
+
+Options overlay(const Options& given, Options stored) {
+  if (given.warmup) stored.warmup = given.warmup;
+  if (given.step) stored.step = given.step;
+  if (given.peak_flops) stored.peak_flops = given.peak_flops;
+  if (given.peak_bandwidth) stored.peak_bandwidth = given.peak_bandwidth;
+  stored.formulas.insert(stored.formulas.end(), given.formulas.begin(), given.formulas.end());
+  return stored;
+}
+
+Root root_of(const Step& step) {
+  const Span& span = *step.calls.front().span;
+  return {.name = span.owner.empty() ? span.name : span.owner + '.' + span.name,
+          .owner = span.owner.empty() ? span.name : span.owner,
+          .instance = span.instance,
+          .pid = span.parameters.value_or(0) > 0 ? step.thread.pid : 0,
+          .threads = step.settings.threads};
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const Options& given) : given_(given) { result_.options = given; }
+
+  void operator()(const Event& event) {
+    std::visit(Overloaded{[&](const Fact& fact) { result_.facts.try_emplace(fact.key, fact.value); },
+                          [&](const Peaks& peaks) { result_.peaks.push_back(peaks); },
+                          [&](const Note& note) { add_note(note); }, [&](const Options& stored) { adopt(stored); },
+                          [&](const Begin& begin) { see(*begin.span); }, [](const auto& /*other*/) {}},
+               event);
+    cutter_(event);
+  }
+
+  Survey finish() {
+    result_.tally = cutter_.tally();
+    result_.unfinished_steps = cutter_.unfinished_steps();
+    if (result_.options.step && !step_name_seen_) {
+      const auto message =
+          fmt::format("--step {}: no layer, range or operator has that name or type{}{}", *result_.options.step,
+                      examples_.empty() ? "" : "; some that exist: ", fmt::join(examples_, ", "));
+      if (given_.step) throw Error(message);
+      add_note({"no_such_step", message + ". Choose another with `layerprof report --step`."});
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void add_outside_op(const Step& op) {
+    ++result_.outside_ops;
+    result_.outside_threads = op.settings.threads;
+  }
+
+  void adopt(const Options& stored) {
+    if (spans_seen_) throw Error("options must come before the first span");
+    result_.options = overlay(given_, stored);
+  }
+
+  void see(const Span& span) {
+    spans_seen_ = true;
+    const auto& wanted = result_.options.step;
+    if (!wanted || step_name_seen_) return;
+    step_name_seen_ = span.name == *wanted || span.type == *wanted;
+    constexpr std::size_t max_examples = 8;
+    if (span.kind != SpanKind::op && examples_.size() < max_examples) examples_.insert(span.name);
+  }
+
+  void add_note(const Note& note) {
+    if (notes_seen_.emplace(note.code, note.message).second) result_.notes.push_back(note);
+  }
+
+  void add_step(const Step& step) {
+    const Root root = root_of(step);
+    Variant variant{intern(root_ids_, root, result_.roots, root)};
+    if (step.input) variant.input = *step.input;
+    const Tensor input = variant.input.value_or(Tensor{});
+    const VariantKey key{variant.root, variant.input.has_value(), input.shape, input.dtype, input.device};
+    const Call& call = step.calls.front();
+    result_.steps.push_back({intern(variant_ids_, key, result_.variants, variant),
+                             intern(thread_ids_, step.thread, result_.threads, step.thread), call.begin_ns, call.end_ns,
+                             step.usage});
+  }
+
+  using VariantKey = std::tuple<std::size_t, bool, Shape, DType, Device>;
+
+  const Options& given_;
+  Survey result_;
+  StepCutter cutter_{result_.options.step,
+                     {[this](const Step& step) { add_step(step); }, [this](const Step& op) { add_outside_op(op); }}};
+  std::map<Root, std::size_t> root_ids_;
+  std::map<VariantKey, std::size_t> variant_ids_;
+  std::map<Thread, std::size_t> thread_ids_;
+  std::set<std::pair<std::string, std::string>> notes_seen_;
+  std::set<std::string> examples_;
+  bool spans_seen_ = false;
+  bool step_name_seen_ = false;
+};
+
+}  // namespace
+
+std::set<int> Survey::thread_counts() const {
+  std::set<int> counts;
+  if (tally.ops == 0) return counts;
+  for (const auto& root : roots) counts.insert(root.threads);
+  if (roots.empty()) counts.insert(outside_threads);
+  counts.erase(0);
+  return counts;
+}
+
+Survey survey(const EventSource& source, const Options& given) {
+  Surveyor surveyor(given);
+  source(std::ref(surveyor));
+  return surveyor.finish();
+}
+
+}  // namespace layerprof

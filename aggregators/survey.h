@@ -1,0 +1,67 @@
+// The first of the two passes over an input: which steps it has, and what it says about the run.
+// Which steps count towards a mean depends on all the others, so layers can only be summed in a second pass.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "layerprof/event.h"
+#include "step_cutter.h"
+
+namespace layerprof {
+
+// What is called in a step.
+struct Root {
+  std::string name;
+  std::string owner;  // with `instance`, the same for all the parts of one model
+  std::int64_t instance = 0;
+  std::int64_t pid = 0;  // 0 for what has no parameters, and so is the same in every process
+  int threads = 0;
+
+  auto operator<=>(const Root&) const = default;
+};
+
+// A root with one shape of input.
+struct Variant {
+  std::size_t root = 0;
+  std::optional<Tensor> input;
+};
+
+struct StepEntry {
+  std::size_t variant = 0;
+  std::size_t thread = 0;
+  std::int64_t begin_ns = 0;
+  std::int64_t end_ns = 0;
+  std::optional<UsageSpan> usage;
+
+  double duration_ns() const { return static_cast<double>(end_ns - begin_ns); }
+};
+
+struct Survey {
+  Options options;  // those given, over those in the input
+  std::vector<Root> roots;
+  std::vector<Variant> variants;
+  std::vector<Thread> threads;   // that ran steps
+  std::vector<StepEntry> steps;  // in the order in which a StepCutter gives them
+  std::map<std::string, std::string> facts;
+  std::vector<Peaks> peaks;
+  std::vector<Note> notes;
+  StepCutter::Tally tally;
+  std::int64_t unfinished_steps = 0;
+  std::int64_t outside_ops = 0;
+  int outside_threads = 0;  // the thread count of the operators outside steps
+
+  const Root& root_of(const StepEntry& step) const { return roots[variants[step.variant].root]; }
+
+  // The thread counts that a roofline needs peaks for.
+  std::set<int> thread_counts() const;
+};
+
+// Throws Error if `given.step` names nothing in the input. A step name that is stored in it gets a note instead.
+Survey survey(const EventSource& source, const Options& given);
+
+}  // namespace layerprof

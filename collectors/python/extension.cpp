@@ -1,0 +1,91 @@
+// The module `_layerprof.native`: all that the Python shim can ask for.
+#include "ref.h"
+
+#include <cstdlib>
+#include <exception>
+
+#include "layers.h"
+#include "recording/thread_recorder.h"
+#include "torch/operators.h"
+
+namespace layerprof::python {
+namespace {
+
+using recording::ThreadRecorder;
+
+template <typename Action>
+PyObject* run(Action&& action) {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+  Py_IncRef(Py_None);
+  return Py_None;
+}
+
+template <void (ThreadRecorder::*write)(std::string_view, std::string_view)>
+PyObject* write_pair(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* first = nullptr;
+  PyObject* second = nullptr;
+  if (PyArg_ParseTuple(arguments, "UU", &first, &second) == 0) return nullptr;
+  return run([&] {
+    if (auto* recorder = ThreadRecorder::current())
+      (recorder->*write)(Ref::share(first).text(), Ref::share(second).text());
+  });
+}
+
+PyObject* record_layers_of(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* layer = nullptr;
+  PyObject* tensor = nullptr;
+  PyObject* unobserved = nullptr;
+  PyObject* dtypes = nullptr;
+  if (PyArg_ParseTuple(arguments, "O!O!OO", &PyType_Type, &layer, &PyType_Type, &tensor, &unobserved, &dtypes) == 0) {
+    return nullptr;
+  }
+  return run([&] {
+    record_layers({Ref::share(layer), Ref::share(tensor), Ref::share(unobserved), Ref::share(dtypes)});
+  });
+}
+
+PyObject* hook_class_again(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* type = nullptr;
+  if (PyArg_ParseTuple(arguments, "O!", &PyType_Type, &type) == 0) return nullptr;
+  return run([&] { hook_class(Ref::share(type)); });
+}
+
+template <void (*use)(const char*)>
+PyObject* with_path(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* encoded = nullptr;
+  if (PyArg_ParseTuple(arguments, "O&", PyUnicode_FSConverter, &encoded) == 0) return nullptr;
+  const Ref path = Ref::take(encoded);
+  return run([&] { use(PyBytes_AsString(path.get())); });
+}
+
+std::array<PyMethodDef, 7> methods{{{"fact", write_pair<&ThreadRecorder::fact>, METH_VARARGS, nullptr},
+                                    {"note", write_pair<&ThreadRecorder::note>, METH_VARARGS, nullptr},
+                                    {"record_layers", record_layers_of, METH_VARARGS, nullptr},
+                                    {"hook_class", hook_class_again, METH_VARARGS, nullptr},
+                                    {"watch_threads", with_path<pytorch::watch_threads>, METH_VARARGS, nullptr},
+                                    {"record_operators", with_path<pytorch::record_operators>, METH_VARARGS, nullptr},
+                                    {}}};
+
+PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, -1, methods.data()};
+
+}  // namespace
+}  // namespace layerprof::python
+
+PyMODINIT_FUNC PyInit_native() {
+  using namespace layerprof;
+  const char* folder = std::getenv(recording::folder_variable);
+  const char* run = std::getenv(recording::run_variable);
+  if (!folder || !run) {
+    PyErr_SetString(PyExc_ImportError, "this process was not started by layerprof");
+    return nullptr;
+  }
+  const python::Ref started = python::Ref::take(python::run([&] {
+    recording::ThreadRecorder::start({folder, std::strtoull(run, nullptr, 10)});
+  }));
+  return started ? PyModule_Create(&python::definition) : PyErr_NoMemory();
+}

@@ -1,0 +1,181 @@
+#include "frames.h"
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+
+namespace layerprof::python {
+namespace {
+
+Ref current_frame() { return Ref::share(reinterpret_cast<PyObject*>(PyEval_GetFrame())); }
+
+Ref caller_of(const Ref& frame) {
+  static const Name back("f_back");
+  return frame.field(back);
+}
+
+Ref code_of(const Ref& frame) {
+  static const Name code("f_code");
+  return frame.field(code);
+}
+
+std::optional<std::int64_t> position_of(const Ref& frame) {
+  static const Name last_instruction("f_lasti");
+  return frame.field(last_instruction).integer();
+}
+
+const Name& trace_slot() {
+  static const Name trace("f_trace");
+  return trace;
+}
+
+// The compiler interns a function's name, so addresses can be compared.
+bool is_tracer(const Ref& code, PyObject* function) {
+  struct Tracer {
+    Name function;
+    std::string_view file;
+  };
+  static const std::array tracers{Tracer{Name("trace"), "torch/fx/_symbolic_trace.py"},
+                                  Tracer{Name("trace"), "torch/jit/_trace.py"},
+                                  Tracer{Name("trace_module"), "torch/jit/_trace.py"},
+                                  Tracer{Name("_get_trace_graph"), "torch/jit/_trace.py"},
+                                  Tracer{Name("export"), "torch/export/__init__.py"},
+                                  Tracer{Name("export"), "torch/onnx/__init__.py"},
+                                  Tracer{Name("_export"), "torch/export/_trace.py"},
+                                  Tracer{Name("_decompose_exported_program"), "torch/export/exported_program.py"},
+                                  Tracer{Name("_compile"), "torch/_dynamo/convert_frame.py"}};
+  static const Name filename("co_filename");
+  return std::any_of(tracers.begin(), tracers.end(), [&](const Tracer& tracer) {
+    return tracer.function == function && code.field(filename).text().ends_with(tracer.file);
+  });
+}
+
+bool is_being_debugged() {
+  const auto is_set = [](const char* getter) { return !Ref::share(PySys_GetObject(getter)).call().is_none(); };
+  return is_set("gettrace") || is_set("getprofile");
+}
+
+bool takes_self(const Ref& code) {
+  static const Name count("co_argcount");
+  static const Name names("co_varnames");
+  if (code.field(count).integer().value_or(0) == 0) return false;
+  const Ref variables = code.field(names);
+  return variables && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(variables.get(), 0), "self") == 0;
+}
+
+// Lives in the frame's f_trace slot, which only a debugger reads, and which the frame clears as it dies. It passes a
+// debugger's calls on to what was there before.
+struct Watch {
+  std::uint64_t serial;
+  FrameExitCallback on_exit;
+  Ref caller;
+  std::optional<std::int64_t> caller_position;
+  Ref previous_trace;
+};
+
+constexpr const char* watch_name = "layerprof.watch";
+
+Watch* watch_in(PyObject* capsule) { return static_cast<Watch*>(PyCapsule_GetPointer(capsule, watch_name)); }
+
+void end_watch(PyObject* capsule) {
+  const std::unique_ptr<Watch> watch(watch_in(capsule));
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  watch->on_exit(watch->serial, position_of(watch->caller) != watch->caller_position);
+  PyErr_Restore(type, value, traceback);
+}
+
+PyObject* forward_trace_call(PyObject* capsule, PyObject* arguments) {
+  Ref& previous = watch_in(capsule)->previous_trace;
+  if (!previous.is_none()) {
+    PyObject* next = PyObject_CallObject(previous.get(), arguments);
+    if (!next) return nullptr;
+    if (Ref replacement = Ref::take(next); !replacement.is_none()) previous = std::move(replacement);
+  }
+  Py_IncRef(Py_None);  // None leaves f_trace as it is
+  return Py_None;
+}
+
+}  // namespace
+
+CallStack inspect_stack(const Framework& framework) {
+  static const Name function_name("co_name");
+  static const Name forward("forward");
+  CallStack stack;
+  std::vector<Ref> forwards;
+  for (Ref frame = current_frame(); !frame.is_none(); frame = caller_of(frame)) {
+    const Ref code = code_of(frame);
+    const Ref function = code.field(function_name);
+    if (is_tracer(code, function.get())) return {.tracing = true};
+    if (function.get() == forward) forwards.push_back(frame);
+    stack.frames.push_back(frame);
+  }
+  std::reverse(stack.frames.begin(), stack.frames.end());
+  for (auto frame = forwards.rbegin(); frame != forwards.rend() && !stack.forward_module; ++frame) {
+    stack.forward_module = module_of(framework, *frame);
+    if (stack.forward_module) stack.forward_frame = *frame;
+  }
+  return stack;
+}
+
+Ref module_of(const Framework& framework, const Ref& frame) {
+  // Reading a frame's variables is slow, so code that once had no module as `self` is not asked again.
+  constexpr std::size_t max_remembered = 4096;
+  static auto& other_code = *new std::unordered_map<PyObject*, Ref>;
+  static const Name self_name("self");
+  const Ref code = code_of(frame);
+  if (other_code.contains(code.get())) return {};
+  Ref self = takes_self(code) ? variables_of(frame).item(self_name) : Ref();
+  if (self.is_a(framework.layer_class)) return self;
+  if (other_code.size() < max_remembered) other_code.emplace(code.get(), code);
+  return {};
+}
+
+Ref variables_of(const Ref& frame) {
+  static const Name locals_name("f_locals");
+  static const Name names("co_varnames");
+  const Ref locals = frame.field(locals_name);
+  Ref copy = Ref::take(PyDict_New());
+  if (!locals || !copy) return {};
+  if (PyDict_Update(copy.get(), locals.get()) != 0) PyErr_Clear();
+  // Before 3.13 this is a snapshot that the frame keeps, and it would keep every tensor in it alive until the function
+  // returns. It is refilled whenever it is asked for; but a debugger, or whoever else holds it, may be using it now.
+  if (PyDict_Check(locals.get()) && Py_REFCNT(locals.get()) == 2 && !is_being_debugged()) {
+    const Ref variables = code_of(frame).field(names);
+    for (Py_ssize_t i = 0; variables && i < PyTuple_Size(variables.get()); ++i) {
+      PyObject* name = PyTuple_GetItem(variables.get(), i);
+      if (locals.item(name)) PyDict_DelItem(locals.get(), name);
+    }
+  }
+  return copy;
+}
+
+bool watch_frame_exit(const Ref& frame, std::uint64_t serial, FrameExitCallback on_exit) {
+  static PyMethodDef method{"layerprof_watch", forward_trace_call, METH_VARARGS, nullptr};
+  const Ref caller = caller_of(frame);
+  auto* watch = new Watch{serial, on_exit, caller, position_of(caller), frame.field(trace_slot())};
+  const Ref capsule = Ref::take(PyCapsule_New(watch, watch_name, end_watch));
+  if (!capsule) {
+    delete watch;
+    return false;
+  }
+  const Ref function = Ref::take(PyCFunction_NewEx(&method, capsule.get(), nullptr));
+  if (function && PyObject_SetAttr(frame.get(), trace_slot(), function.get()) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
+bool is_running(std::uint64_t serial) {
+  for (Ref frame = current_frame(); !frame.is_none(); frame = caller_of(frame)) {
+    const Ref trace = frame.field(trace_slot());
+    if (!trace || !PyCFunction_Check(trace.get())) continue;
+    PyObject* capsule = PyCFunction_GetSelf(trace.get());
+    if (PyCapsule_IsValid(capsule, watch_name) != 0 && watch_in(capsule)->serial == serial) return true;
+  }
+  return false;
+}
+
+}  // namespace layerprof::python

@@ -1,0 +1,186 @@
+#include "layers.h"
+
+#include <atomic>
+#include <exception>
+
+#include "call_slot.h"
+#include "frames.h"
+#include "place.h"
+
+namespace layerprof::python {
+namespace {
+
+using recording::Encoder;
+using recording::ThreadRecorder;
+
+struct Hooks {
+  Framework framework;
+  CallSlot slot;
+  // The places of running forward() calls, by serial. Here and not in their threads, which may end without the GIL.
+  std::unordered_map<std::uint64_t, std::shared_ptr<Place>> forwards;
+  std::uint64_t last_serial = 0;
+};
+
+Hooks* hooks = nullptr;  // never freed: Python is gone by the time destructors run
+std::atomic<bool> failed = false;
+
+struct ThreadState {
+  bool busy = false;  // a finaliser that the garbage collector runs in the middle of a hook is not recorded
+  bool wants_outputs = false;
+  bool calls_forward = false;
+  std::uint64_t forward_serial = 0;
+  const Place* forward_place = nullptr;  // the open layer that was entered through forward(), if any
+};
+thread_local ThreadState state;
+
+// Catches only std::exception: the unwinding by which Python ends a daemon thread must pass.
+template <typename Action>
+void guarded(ThreadRecorder& recorder, Action&& action) {
+  state.busy = true;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    failed = true;
+    recorder.note("collector_failed", std::string("Recording of layers stopped: ") + error.what() + '.');
+  }
+  state.busy = false;
+}
+
+void begin_outermost(ThreadRecorder& recorder, Place& place, const Ref& input) {
+  Encoder inputs;
+  encode_tensor(hooks->framework, input, inputs);
+  state.wants_outputs = place.wants_outputs(inputs.bytes());
+  recorder.begin(&place, SpanKind::layer, place.encoded_span(), inputs.bytes());
+}
+
+// A part that is called from a method of its owner, as an encoder is from generate(), keeps its path.
+std::shared_ptr<Place> place_of_outermost(const CallStack& stack, const Ref& module) {
+  const Framework& framework = hooks->framework;
+  for (const Ref& frame : stack.frames) {
+    const Ref owner = module_of(framework, frame);
+    if (!owner) continue;
+    if (owner.get() == module.get()) break;
+    const auto place = Place::of_root(framework, owner);
+    if (place->holds(framework, module)) return place->callee(framework, module);
+  }
+  return Place::of_root(framework, module);
+}
+
+void end_forward(bool abandoned) {
+  const Place* place = std::exchange(state.forward_place, nullptr);
+  if (auto* recorder = ThreadRecorder::existing()) {
+    recorder->end(place, recording::now_ns(), std::nullopt, abandoned || recorder->last_span_failed());
+  }
+}
+
+void on_forward_exit(std::uint64_t serial, bool late) {
+  if (state.forward_place && state.forward_serial == serial) end_forward(late);
+  hooks->forwards.erase(serial);
+}
+
+void begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
+  const auto place = place_of_outermost(stack, stack.forward_module);
+  const auto serial = ++hooks->last_serial;
+  if (!watch_frame_exit(stack.forward_frame, serial, on_forward_exit)) return;
+  hooks->forwards[serial] = place;
+  state.calls_forward = true;
+  state.forward_serial = serial;
+  state.forward_place = place.get();
+  // An fx.GraphModule gets here because it assigns its class's __call__.
+  hook_class(Ref::share(reinterpret_cast<PyObject*>(Py_TYPE(stack.forward_module.get()))));
+  begin_outermost(recorder, *place, find_input(hooks->framework, {}, variables_of(stack.forward_frame)));
+}
+
+// The stack of a call outside every layer, with a layer opened for a forward() that is on it.
+CallStack catch_up(ThreadRecorder& recorder) {
+  CallStack stack = inspect_stack(hooks->framework);
+  if (stack.tracing) return stack;
+  if (!hooks->slot.is_hooked(hooks->framework.layer_class)) hook_class(hooks->framework.layer_class);
+  if (stack.forward_frame) begin_forward(recorder, stack);
+  return stack;
+}
+
+// Gives the layer's place, or nothing where a tracer made the call.
+std::shared_ptr<Place> begin_layer(ThreadRecorder& recorder, const Ref& module, PyObject* positional,
+                                   PyObject* keywords) {
+  // A stored traceback keeps the frame of a forward() that raised, so its end may not have been seen.
+  if (state.forward_place && recorder.innermost_layer() == state.forward_place && !is_running(state.forward_serial)) {
+    end_forward(true);
+  }
+  if (!recorder.innermost_layer()) {
+    const CallStack stack = catch_up(recorder);
+    if (stack.tracing) return nullptr;
+    if (!recorder.innermost_layer()) {
+      auto place = place_of_outermost(stack, module);
+      begin_outermost(recorder, *place, find_input(hooks->framework, Ref::share(positional), Ref::share(keywords)));
+      return place;
+    }
+  }
+  auto* caller = static_cast<Place*>(const_cast<void*>(recorder.innermost_layer()));
+  auto place = caller->callee(hooks->framework, module);
+  recorder.begin(place.get(), SpanKind::layer, place->encoded_span(), std::nullopt);
+  return place;
+}
+
+// With no result an exception is set, and Python must not be called.
+void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, PyObject* result) {
+  const auto end_ns = recording::now_ns();
+  if (!result || !state.wants_outputs || recorder.muted()) {
+    recorder.end(token, end_ns, std::nullopt, !result);
+    return;
+  }
+  Encoder outputs;
+  encode_tensor(hooks->framework, find_tensor(hooks->framework, Ref::share(result)), outputs);
+  recorder.end(token, end_ns, outputs.bytes(), false);
+}
+
+PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
+  auto* recorder = state.busy || failed ? nullptr : ThreadRecorder::current();
+  if (!recorder || recorder->muted()) return hooks->slot.call_original(module, positional, keywords);
+
+  std::shared_ptr<Place> place;
+  guarded(*recorder, [&] {
+    place = begin_layer(*recorder, Ref::share(module), positional, keywords);
+    if (!place) recorder->mute(module);
+  });
+  PyObject* result = hooks->slot.call_original(module, positional, keywords);
+  // Asked again, since the call may have forked.
+  recorder = ThreadRecorder::existing();
+  if (recorder) {
+    guarded(*recorder, [&] { end_layer(*recorder, place ? static_cast<void*>(place.get()) : module, result); });
+  }
+  return result;
+}
+
+// Reads only the interpreter and this thread's own state, so it needs no GIL.
+bool is_only_thread(PyThreadState* thread) {
+  return PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(thread)) == thread && !PyThreadState_Next(thread);
+}
+
+}  // namespace
+
+void record_layers(Framework framework) {
+  const CallSlot slot(framework.layer_class, call_module);
+  hooks = new Hooks{std::move(framework), slot};
+  hook_class(hooks->framework.layer_class);
+}
+
+void hook_class(const Ref& type) {
+  if (hooks) hooks->slot.hook_with_subclasses(type);
+}
+
+bool notice_outside_call(ThreadRecorder& recorder) {
+  if (!hooks || failed || Py_IsInitialized() == 0) return true;
+  if (state.busy) return false;
+  PyThreadState* thread = PyGILState_GetThisThreadState();
+  // Among other threads, taking the GIL can mean a wait of milliseconds. There it is left to the first module that a
+  // forward() calls to show that this thread is worth it.
+  if (!thread || !(state.calls_forward || is_only_thread(thread))) return true;
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  bool tracing = false;
+  if (!PyErr_Occurred()) guarded(recorder, [&] { tracing = catch_up(recorder).tracing; });
+  PyGILState_Release(gil);
+  return !tracing;
+}
+
+}  // namespace layerprof::python

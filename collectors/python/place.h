@@ -1,0 +1,71 @@
+// A module as called from one place in a model, with the name that it has there. Needs the GIL.
+//
+// It holds modules weakly and writes nothing into them, so they are freed, copied and pickled as without it.
+#pragma once
+
+#include "ref.h"
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "layerprof/event.h"
+#include "tensors.h"
+
+namespace layerprof::python {
+
+class Place;
+
+// Places by module. A module's address may be reused once it is freed, so each hit is checked.
+class Places {
+ public:
+  std::shared_ptr<Place> find(const Ref& module) const;
+  std::shared_ptr<Place> add(const Ref& module, std::shared_ptr<Place> place);
+
+ private:
+  std::unordered_map<PyObject*, std::shared_ptr<Place>> by_module_;
+  std::size_t sweep_at_ = 64;
+};
+
+class Place : public std::enable_shared_from_this<Place> {
+ public:
+  // The place of a module that nothing is known to hold.
+  static std::shared_ptr<Place> of_root(const Framework& framework, const Ref& module);
+
+  // The place of `module` when this one calls it: under the attribute path by which this module holds it, else the
+  // nearest caller that does, else under its class.
+  std::shared_ptr<Place> callee(const Framework& framework, const Ref& module);
+  bool holds(const Framework& framework, const Ref& module);
+
+  bool is_of(const Ref& module) const { return weak_module_.call().get() == module.get(); }
+  bool expired() const { return weak_module_.call().is_none(); }
+  const std::string& encoded_span() const { return encoded_span_; }
+
+  // True for the first few calls with each input, whose layers have their outputs recorded.
+  bool wants_outputs(std::string_view encoded_input);
+
+ private:
+  struct Holder {
+    PyObject* module;  // only ever compared, or looked up in holders_
+    Ref attribute;
+  };
+
+  Place(const Framework& framework, const Ref& module, Span span);
+  std::vector<Ref> index_contents(const Framework& framework, const Ref& module);
+  std::optional<std::string> indexed_path_to(const Ref& module) const;
+  std::optional<std::string> path_to(const Framework& framework, const Ref& module);
+  std::string below(const std::string& relative_path) const;
+
+  Ref weak_module_;
+  Span span_;
+  std::string encoded_span_;
+  std::weak_ptr<Place> caller_;
+  Places callees_;
+  std::unordered_map<PyObject*, Holder> holders_;  // of each module inside this one, by the shortest path
+  std::unordered_set<void*> stray_types_;          // of callees that it did not hold when last indexed
+  std::unordered_map<std::size_t, int> calls_by_input_;
+};
+
+}  // namespace layerprof::python

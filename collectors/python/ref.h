@@ -1,0 +1,107 @@
+// An owned reference to a Python object. Everything here needs the GIL.
+//
+// The extension is built once for every CPython from 3.9 on, so it keeps to the stable ABI and to the few functions
+// declared below. It never runs Python code: Dynamo would try to compile it, and a pending signal would be raised in
+// it.
+#pragma once
+
+#define Py_LIMITED_API 0x03090000
+#include <Python.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+// Exported with these signatures by every version, though not promised by the stable ABI.
+extern "C" {
+PyAPI_FUNC(PyThreadState*) PyInterpreterState_ThreadHead(PyInterpreterState*);
+PyAPI_FUNC(PyThreadState*) PyThreadState_Next(PyThreadState*);
+}
+
+namespace layerprof::python {
+
+// An attribute's name, made once. Declare it static.
+class Name {
+ public:
+  explicit Name(const char* text) : text_(PyUnicode_InternFromString(text)) {}
+  operator PyObject*() const { return text_; }
+
+ private:
+  PyObject* text_;
+};
+
+// A failed operation gives an empty Ref and leaves no exception set; any operation on an empty Ref gives another.
+class Ref {
+ public:
+  Ref() = default;
+  Ref(const Ref& other) : object_(other.object_) { Py_IncRef(object_); }
+  Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() { Py_DecRef(object_); }
+
+  static Ref take(PyObject* result) {
+    if (!result) PyErr_Clear();
+    return Ref(result);
+  }
+  static Ref share(PyObject* borrowed) {
+    Py_IncRef(borrowed);
+    return Ref(borrowed);
+  }
+
+  PyObject* get() const { return object_; }
+  explicit operator bool() const { return object_ != nullptr; }
+  bool is_none() const { return !object_ || object_ == Py_None; }
+  bool is_a(const Ref& type) const {
+    return object_ && PyType_IsSubtype(Py_TYPE(object_), reinterpret_cast<PyTypeObject*>(type.object_)) != 0;
+  }
+
+  // Passes by a class's own __getattr__.
+  Ref field(const Name& name) const { return object_ ? take(PyObject_GenericGetAttr(object_, name)) : Ref(); }
+  Ref attribute(const Name& name) const { return object_ ? take(PyObject_GetAttr(object_, name)) : Ref(); }
+  Ref item(PyObject* key) const {
+    return share(object_ && PyDict_Check(object_) ? PyDict_GetItem(object_, key) : nullptr);
+  }
+  Ref call() const { return object_ ? take(PyObject_CallObject(object_, nullptr)) : Ref(); }
+
+  template <typename... Objects>
+  Ref call_method(const Name& name, Objects... arguments) const {
+    return object_ ? take(PyObject_CallMethodObjArgs(object_, name, arguments..., nullptr)) : Ref();
+  }
+
+  std::optional<std::int64_t> integer() const {
+    if (!object_ || !PyLong_Check(object_)) return std::nullopt;
+    int overflow = 0;
+    const std::int64_t value = PyLong_AsLongLongAndOverflow(object_, &overflow);
+    return overflow == 0 ? std::optional(value) : std::nullopt;
+  }
+
+  std::string text() const {
+    const Ref bytes = object_ ? take(PyUnicode_AsEncodedString(object_, "utf-8", "replace")) : Ref();
+    return bytes ? std::string(PyBytes_AsString(bytes.object_), PyBytes_Size(bytes.object_)) : std::string();
+  }
+
+  std::string type_name() const {
+    static const Name name("__name__");
+    return share(reinterpret_cast<PyObject*>(Py_TYPE(object_))).attribute(name).text();
+  }
+
+  // Calls visit(key, value) for a dict, and does nothing for anything else.
+  template <typename Visit>
+  void for_each_item(Visit&& visit) const {
+    if (!object_ || !PyDict_Check(object_)) return;
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(object_, &position, &key, &value) != 0;) visit(share(key), share(value));
+  }
+
+ private:
+  explicit Ref(PyObject* object) : object_(object) {}
+
+  PyObject* object_ = nullptr;
+};
+
+}  // namespace layerprof::python

@@ -1,0 +1,59 @@
+"""Points the native collector at PyTorch."""
+
+from __future__ import annotations
+
+import os
+
+from . import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+
+def attach(torch: ModuleType) -> None:
+    from . import probe
+
+    native.fact("torch", str(torch.__version__))
+    native.watch_threads(os.path.join(torch.__path__[0], "lib", "libtorch_cpu.so"))
+    _record_layers(torch)
+    try:
+        native.record_operators(probe.build(torch))
+    except (OSError, RuntimeError) as error:
+        message = f"Only modules were recorded, so flops, bytes and the roofline are unknown: {error}"
+        native.note("no_operators", message)
+
+
+def _record_layers(torch: ModuleType) -> None:
+    module_class = torch.nn.Module
+    dtypes: dict[object, str] = {
+        value: str(value).removeprefix("torch.").split("_")[0]
+        for value in vars(torch).values()
+        if type(value) is torch.dtype
+    }
+    native.record_layers(module_class, torch.Tensor, torch._C.DisableTorchFunction, dtypes)
+
+    inherited = vars(module_class).get("__init_subclass__")
+
+    def hook_subclass(cls: type, /, **keywords: object) -> None:
+        if inherited is None:
+            super(module_class, cls).__init_subclass__(**keywords)
+        else:
+            inherited.__get__(None, cls)(**keywords)
+        native.hook_class(cls)
+
+    module_class.__init_subclass__ = classmethod(hook_subclass)
+
+
+def survive_tracing(symbolic_trace: ModuleType) -> None:
+    """fx, and export and Inductor through it, assign Module.__call__ and put it back, which removes the hook."""
+    patch_class = symbolic_trace._PatchedFnSetAttr
+    revert = patch_class.revert
+
+    def revert_then_hook(patch: Any) -> None:
+        revert(patch)
+        if patch.fn_name == "__call__" and isinstance(patch.frame_dict, type):
+            native.hook_class(patch.frame_dict)
+
+    patch_class.revert = revert_then_hook

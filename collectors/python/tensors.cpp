@@ -1,0 +1,128 @@
+#include "tensors.h"
+
+#include <algorithm>
+
+namespace layerprof::python {
+namespace {
+
+class Unobserved {
+ public:
+  explicit Unobserved(const Framework& framework) : context_(framework.unobserved.call()) {
+    static const Name enter("__enter__");
+    context_.call_method(enter);
+  }
+  Unobserved(const Unobserved&) = delete;
+  Unobserved& operator=(const Unobserved&) = delete;
+  ~Unobserved() {
+    static const Name exit("__exit__");
+    context_.call_method(exit, Py_None, Py_None, Py_None);
+  }
+
+ private:
+  Ref context_;
+};
+
+// `budget` bounds the search, since an argument may be a list of a million numbers, or hold itself.
+Ref search(const Framework& framework, PyObject* object, int& budget) {
+  if (!object || --budget < 0) return {};
+  if (Ref tensor = Ref::share(object); tensor.is_a(framework.tensor_class)) return tensor;
+  Ref found;
+  if (PyTuple_Check(object)) {
+    for (Py_ssize_t i = 0; !found && budget > 0 && i < PyTuple_Size(object); ++i) {
+      found = search(framework, PyTuple_GetItem(object, i), budget);
+    }
+  } else if (PyList_Check(object)) {
+    for (Py_ssize_t i = 0; !found && budget > 0 && i < PyList_Size(object); ++i) {
+      found = search(framework, PyList_GetItem(object, i), budget);
+    }
+  } else if (PyDict_Check(object)) {
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; !found && budget > 0 && PyDict_Next(object, &position, nullptr, &value) != 0;) {
+      found = search(framework, value, budget);
+    }
+  } else {
+    // collections.UserDict, which is what tokenizers return.
+    static const Name fields("__dict__");
+    static const Name data("data");
+    if (const Ref wrapped = Ref::share(object).field(fields).item(data); wrapped && PyDict_Check(wrapped.get())) {
+      found = search(framework, wrapped.get(), budget);
+    }
+  }
+  return found;
+}
+
+std::optional<Shape> to_sizes(const Ref& tuple) {
+  if (!tuple || !PyTuple_Check(tuple.get())) return std::nullopt;
+  Shape sizes;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(tuple.get()); ++i) {
+    const auto size = Ref::share(PyTuple_GetItem(tuple.get(), i)).integer();
+    if (!size) return std::nullopt;
+    sizes.push_back(*size);
+  }
+  return sizes;
+}
+
+DType dtype_of(const Framework& framework, const Ref& tensor) {
+  static const Name dtype("dtype");
+  const Ref key = tensor.field(dtype);
+  const auto name = key ? framework.dtype_names.item(key.get()).text() : "";
+  const auto* found = std::find(dtype_names.begin(), dtype_names.end(), name);
+  return found == dtype_names.end() ? DType::unknown : static_cast<DType>(found - dtype_names.begin());
+}
+
+Device device_of(const Ref& tensor) {
+  static const std::array flags{std::pair{Name("is_cpu"), Device::cpu}, std::pair{Name("is_cuda"), Device::gpu},
+                                std::pair{Name("is_meta"), Device::meta}};
+  for (const auto& [flag, device] : flags) {
+    if (tensor.field(flag).get() == Py_True) return device;
+  }
+  return Device::other;
+}
+
+}  // namespace
+
+Ref find_tensor(const Framework& framework, const Ref& object) {
+  int budget = 256;
+  return search(framework, object.get(), budget);
+}
+
+Ref find_input(const Framework& framework, const Ref& positional, const Ref& keywords) {
+  // Masks and positions grow with each token, and generate() may pass them first.
+  static const std::array main_keywords{Name("input_ids"), Name("pixel_values"), Name("input_features"),
+                                        Name("decoder_input_ids"), Name("inputs_embeds")};
+  if (Ref tensor = find_tensor(framework, positional)) return tensor;
+  for (const auto& keyword : main_keywords) {
+    if (Ref tensor = find_tensor(framework, keywords.item(keyword))) return tensor;
+  }
+  return find_tensor(framework, keywords);
+}
+
+void encode_tensor(const Framework& framework, const Ref& tensor, recording::Encoder& out) {
+  if (!tensor) return;
+  static const Name size("size");
+  static const Name stride("stride");
+  const Unobserved unobserved(framework);
+  const auto shape = to_sizes(framework.tensor_class.call_method(size, tensor.get()));
+  auto strides = to_sizes(framework.tensor_class.call_method(stride, tensor.get())).value_or(Shape{});
+  if (!shape || strides.size() != shape->size()) strides.clear();
+  out.tensor(dtype_of(framework, tensor), device_of(tensor), shape ? Storage::strided : Storage::unknown,
+             shape.value_or(Shape{}), strides);
+}
+
+std::optional<ParameterCount> count_parameters(const Framework& framework, const std::vector<Ref>& parameters) {
+  static const Name numel("numel");
+  static const Name element_size("element_size");
+  const Unobserved unobserved(framework);
+  ParameterCount count;
+  for (const auto& parameter : parameters) {
+    const auto elements = framework.tensor_class.call_method(numel, parameter.get()).integer();
+    const auto bytes = framework.tensor_class.call_method(element_size, parameter.get()).integer();
+    if (!elements || !bytes) return std::nullopt;
+    if (*elements == 0 && parameter.type_name().starts_with("Uninitialized")) return std::nullopt;
+    count.elements += *elements;
+    count.bytes += *elements * *bytes;
+  }
+  return count;
+}
+
+}  // namespace layerprof::python

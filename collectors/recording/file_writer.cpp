@@ -1,0 +1,135 @@
+#include "file_writer.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <tuple>
+#include <utility>
+
+#include "encoder.h"
+
+namespace layerprof::recording {
+namespace {
+
+// Small at first, because some servers start a thread for each request.
+constexpr std::size_t first_window_bytes = std::size_t{16} << 10U;
+constexpr std::size_t largest_window_bytes = std::size_t{1} << 20U;
+
+// Passing this limit raises SIGXFSZ, which would end the program.
+bool within_file_size_limit(std::size_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
+
+void* map_shared(int file, std::size_t offset, std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, static_cast<off_t>(offset));
+  return memory == MAP_FAILED ? nullptr : memory;
+}
+
+}  // namespace
+
+FileWriter::FileWriter(Destination destination, int pid, int tid)
+    : destination_(std::move(destination)), launcher_path_(path_for(0, 0, 0)) {
+  int file = -1;
+  // exec keeps the ids of a process, and the system reuses those of threads.
+  for (int attempt = 0; file < 0; ++attempt) {
+    path_ = path_for(pid, tid, attempt);
+    file = open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0 && errno != EEXIST) {
+      stop(errno);
+      return;
+    }
+  }
+  int error = map_window(file, 0);
+  if (error == 0) {
+    header_ = static_cast<FileHeader*>(map_shared(file, 0, sizeof(FileHeader)));
+    error = header_ ? 0 : errno;
+  }
+  close(file);
+  if (error != 0) {
+    unlink(path_.c_str());
+    stop(error);
+    return;
+  }
+  *header_ = FileHeader{.run = destination_.run, .pid = pid, .tid = tid};
+}
+
+FileWriter::~FileWriter() {
+  const bool owns_file = header_ != nullptr;
+  abandon();
+  if (owns_file) std::ignore = truncate(path_.c_str(), static_cast<off_t>(length_));
+}
+
+std::string FileWriter::path_for(int pid, int tid, int attempt) const {
+  return destination_.folder + '/' + std::to_string(destination_.run) + '-' + std::to_string(pid) + '-' +
+         std::to_string(tid) + (attempt == 0 ? "" : '-' + std::to_string(attempt)) + std::string(file_extension);
+}
+
+void FileWriter::append(std::string_view record) noexcept {
+  if (error_ != 0) return;
+  const std::size_t room = max_varint_bytes + record.size() + 1;
+  if (length_ + room > window_offset_ + window_bytes_ && !grow(room)) return;
+  char* out = put_varint(window_ + (length_ - window_offset_), record.size());
+  out = std::copy(record.begin(), record.end(), out);
+  *out++ = check_.add(record);
+  length_ = window_offset_ + static_cast<std::size_t>(out - window_);
+  std::atomic_ref(header_->length).store(length_, std::memory_order_release);
+}
+
+bool FileWriter::grow(std::size_t room) noexcept {
+  const int saved_errno = errno;
+  const int file = open(path_.c_str(), O_RDWR | O_CLOEXEC);
+  const int error = file < 0 ? errno : map_window(file, room);
+  if (file >= 0) close(file);
+  if (error != 0) stop(error);
+  errno = saved_errno;
+  return error == 0;
+}
+
+int FileWriter::map_window(int file, std::size_t room) noexcept {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t offset = length_ / page * page;
+  const std::size_t bytes =
+      std::max(std::clamp(2 * window_bytes_, first_window_bytes, largest_window_bytes), length_ - offset + room);
+  if (!within_file_size_limit(offset + bytes)) return EFBIG;
+  int error = EINTR;
+  while (error == EINTR) error = posix_fallocate(file, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+  if (error != 0) return error;
+  void* window = map_shared(file, offset, bytes);
+  if (!window) return errno;
+  if (window_) munmap(window_, window_bytes_);
+  window_ = static_cast<char*>(window);
+  window_offset_ = offset;
+  window_bytes_ = bytes;
+  return 0;
+}
+
+void FileWriter::stop(int error) noexcept {
+  if (error_ != 0) return;
+  error_ = error;
+  if (header_) {
+    header_->stop_errno = error;
+    return;
+  }
+  // With no file of its own to say so in, a thread uses the launcher's header, which needs no more space.
+  if (!within_file_size_limit(sizeof(FileHeader))) return;
+  const int file = open(launcher_path_.c_str(), O_WRONLY | O_CLOEXEC);
+  if (file < 0) return;
+  std::ignore = pwrite(file, &error, sizeof(FileHeader::stop_errno), offsetof(FileHeader, stop_errno));
+  close(file);
+}
+
+void FileWriter::abandon() noexcept {
+  if (window_) munmap(window_, window_bytes_);
+  if (header_) munmap(header_, sizeof(FileHeader));
+  window_ = nullptr;
+  header_ = nullptr;
+  if (error_ == 0) error_ = EBADF;
+}
+
+}  // namespace layerprof::recording

@@ -1,0 +1,70 @@
+// The bytes of a recording (docs/recording.md). A release must read every version that was ever released, so any
+// change here that an older file would not satisfy needs a new format_version and a reader for the old one.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace layerprof::recording {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr std::uint32_t format_version = 1;
+inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'P', 'R', 'F'};
+inline constexpr std::string_view file_extension = ".lpr";
+
+// How the launcher tells collectors where to write.
+inline constexpr const char* folder_variable = "LAYERPROF_RECORDING";
+inline constexpr const char* run_variable = "LAYERPROF_RUN";
+
+struct FileHeader {
+  std::array<char, 8> signature = magic;
+  std::uint32_t version = format_version;
+  std::int32_t stop_errno = 0;  // why recording stopped early, or 0
+  std::uint64_t run = 0;        // the same in all files of a run
+  std::int32_t pid = 0;         // 0 in the launcher's file
+  std::int32_t tid = 0;
+  std::uint64_t length = sizeof(FileHeader);  // header and whole records; what follows is not data
+};
+static_assert(sizeof(FileHeader) == 40);
+
+// A record is its length as a varint, then that many bytes (a type and its fields), then a check byte.
+enum class RecordType : std::uint8_t {
+  json = 1,       // the rest is one event as a line of JSON
+  define_span,    // id, span
+  define_values,  // id, values
+  begin,          // time since the last one, span id, values id or 0
+  end,            // time since the last one, values id or 0
+  fail,           // the same, for a span left by an exception
+  allocation,     // signed distance from the last address, bytes
+  release,        // signed distance from the last address
+  usage,          // the four fields of Usage
+  settings,       // threads, operators
+  fact,           // key, value
+  note,           // code, message
+};
+
+enum class ValueType : std::uint8_t { other, integer, tensor, list };
+
+// Ids run from 1 to this and are then defined anew, which bounds the writer's memory and the reader's.
+inline constexpr std::uint32_t max_definitions = 1U << 15U;
+inline constexpr std::size_t max_record_bytes = std::size_t{1} << 24U;
+inline constexpr int max_value_depth = 8;
+
+// Covers every record so far, so damage that slips past one check byte is caught by the next.
+class RunningCheck {
+ public:
+  char add(std::string_view record) {
+    constexpr std::uint64_t multiplier = 0x9E3779B97F4A7C15;
+    for (const char byte : record) state_ = (state_ + static_cast<std::uint8_t>(byte) + 1) * multiplier;
+    return static_cast<char>(state_ >> 56U);
+  }
+
+ private:
+  std::uint64_t state_ = 0;
+};
+
+}  // namespace layerprof::recording

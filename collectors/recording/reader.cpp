@@ -1,0 +1,151 @@
+#include "reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <tuple>
+#include <vector>
+
+#include "event_json.h"
+#include "layerprof/error.h"
+#include "record_decoder.h"
+
+namespace layerprof::recording {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct File {
+  fs::path path;
+  FileHeader header;
+};
+
+// Splits a file into its checked records.
+class RecordStream {
+ public:
+  explicit RecordStream(const File& file) : end_(file.header.length) {
+    if (!in_.open(file.path, std::ios::in | std::ios::binary)) throw Error(std::strerror(errno));
+    if (end_ < offset_) throw Error("its header is damaged");
+    in_.pubseekpos(sizeof(FileHeader));
+  }
+
+  std::uint64_t offset() const { return offset_; }
+
+  // Valid until the next call.
+  std::optional<std::string_view> next() {
+    if (offset_ >= end_) return std::nullopt;
+    std::uint64_t size = 0;
+    for (unsigned shift = 0, byte = 0x80; byte >= 0x80; shift += 7) {
+      byte = next_byte();
+      size |= std::uint64_t{byte & 0x7FU} << shift;
+      if (shift > 21 || size > max_record_bytes) throw Error("a record's length is damaged");
+    }
+    record_.resize(size);
+    for (auto& byte : record_) byte = static_cast<char>(next_byte());
+    if (static_cast<char>(next_byte()) != check_.add(record_)) throw Error("a record fails its check");
+    return record_;
+  }
+
+ private:
+  std::uint8_t next_byte() {
+    const auto byte = in_.sbumpc();
+    if (byte == EOF || offset_++ >= end_) throw Error("it is cut short");
+    return static_cast<std::uint8_t>(byte);
+  }
+
+  std::filebuf in_;
+  std::uint64_t offset_ = sizeof(FileHeader);
+  std::uint64_t end_;
+  std::string record_;
+  RunningCheck check_;
+};
+
+Note damage_note(const fs::path& path, std::string_view cause) {
+  return {"recording_damaged", fmt::format("{} could not be read to its end: {}. The steps before that point are kept.",
+                                           path.filename().string(), cause)};
+}
+
+void play(const File& file, const EventSink& sink) {
+  std::optional<RecordStream> records;
+  RecordDecoder decoder;
+  for (;;) {
+    std::optional<Event> event;
+    try {
+      if (!records) records.emplace(file);
+      const auto record = records->next();
+      if (!record) break;
+      event = decoder.decode(*record);
+    } catch (const Error& error) {
+      sink(damage_note(file.path, fmt::format("{} at byte {}", error.what(), records ? records->offset() : 0)));
+      break;
+    }
+    if (event) sink(*event);
+  }
+  if (file.header.stop_errno != 0) {
+    sink(Note{"recording_stopped",
+              fmt::format("Recording stopped early ({}) and the program went on; later steps are missing. Give -o a "
+                          "folder with more room.",
+                          std::strerror(file.header.stop_errno))});
+  }
+}
+
+// A process that is killed as it creates its file leaves zeros, and no events are lost with them.
+bool was_never_written(const fs::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  std::array<char, 2 * sizeof(FileHeader)> start{};
+  return in.read(start.data(), start.size()) && std::all_of(start.begin(), start.end(), [](char c) { return c == 0; });
+}
+
+}  // namespace
+
+std::optional<FileHeader> read_header(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return std::nullopt;
+  FileHeader header;
+  std::ifstream in(file, std::ios::binary);
+  if (!in.read(reinterpret_cast<char*>(&header), sizeof header) || header.signature != magic) return std::nullopt;
+  return header;
+}
+
+EventSource open_recording(const fs::path& folder) {
+  std::vector<File> files;
+  std::vector<fs::path> unreadable;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() != file_extension || !entry.is_regular_file()) continue;
+    if (const auto header = read_header(entry.path())) {
+      if (header->version != format_version) {
+        throw Error(fmt::format("{}: {}", entry.path().string(), UnknownVersion(header->version).what()));
+      }
+      files.push_back({entry.path(), *header});
+    } else if (!was_never_written(entry.path())) {
+      unreadable.push_back(entry.path());
+    }
+  }
+  if (files.empty()) {
+    throw Error(fmt::format("{}: holds no readable recording; make one with `layerprof run`", folder.string()));
+  }
+  // The launcher's file of the newest run comes first. Children that outlived an earlier run may have left others.
+  std::sort(files.begin(), files.end(), [](const File& a, const File& b) {
+    return std::tuple(a.header.pid != 0, b.header.run, a.header.pid, a.header.tid, a.path) <
+           std::tuple(b.header.pid != 0, a.header.run, b.header.pid, b.header.tid, b.path);
+  });
+  std::sort(unreadable.begin(), unreadable.end());
+
+  return [files = std::move(files), unreadable = std::move(unreadable)](const EventSink& sink) {
+    std::int64_t serial = 0;
+    for (const auto& file : files) {
+      if (file.header.run != files.front().header.run) {
+        sink(Note{"other_run", "The folder also holds files from another run, which are left out."});
+        continue;
+      }
+      sink(Thread{file.header.pid, file.header.tid, serial++});
+      play(file, sink);
+    }
+    for (const auto& path : unreadable) sink(damage_note(path, "it has no header"));
+  };
+}
+
+}  // namespace layerprof::recording

@@ -1,0 +1,180 @@
+#include "record_decoder.h"
+
+#include <limits>
+#include <utility>
+
+#include "event_json.h"
+#include "format.h"
+#include "layerprof/error.h"
+#include "validation.h"
+
+namespace layerprof::recording {
+namespace {
+
+class Fields {
+ public:
+  explicit Fields(std::string_view bytes) : rest_(bytes) {}
+
+  bool done() const { return rest_.empty(); }
+  std::string_view rest() const { return rest_; }
+
+  std::uint64_t number() {
+    std::uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
+      const auto byte = static_cast<std::uint8_t>(rest_.front());
+      rest_.remove_prefix(1);
+      value |= std::uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return value;
+    }
+    throw Error("a record ends inside a number");
+  }
+
+  std::int64_t at_most(std::uint64_t limit) {
+    const auto value = number();
+    if (value > limit) throw Error("a number is out of range");
+    return static_cast<std::int64_t>(value);
+  }
+
+  std::int64_t amount() { return at_most(max_time_ns); }
+  // Of items that take at least a byte each.
+  std::size_t count() {
+    const auto value = number();
+    if (value > rest_.size()) throw Error("a record is shorter than its contents");
+    return value;
+  }
+
+  std::int64_t signed_number() {
+    const auto value = number();
+    return static_cast<std::int64_t>((value & 1U) != 0 ? ~(value >> 1U) : value >> 1U);
+  }
+
+  std::optional<std::int64_t> optional_number() {
+    const auto value = amount();
+    return value == 0 ? std::nullopt : std::optional(value - 1);
+  }
+
+  template <typename Enum, typename Names>
+  Enum tag(const Names& names) {
+    return static_cast<Enum>(at_most(names.size() - 1));
+  }
+
+  std::string text() {
+    const auto size = count();
+    std::string value(rest_.substr(0, size));
+    rest_.remove_prefix(size);
+    return value;
+  }
+
+  Shape sizes() {
+    Shape values(count());
+    for (auto& value : values) value = signed_number();
+    return values;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+Tensor read_tensor(Fields& in) {
+  Tensor tensor;
+  tensor.dtype = in.tag<DType>(dtype_names);
+  tensor.device = in.tag<Device>(device_names);
+  tensor.storage = in.tag<Storage>(storage_names);
+  tensor.shape = in.sizes();
+  tensor.strides = in.sizes();
+  tensor.lengths = in.sizes();
+  validate(tensor);
+  return tensor;
+}
+
+Value read_value(Fields& in, int depth) {
+  if (depth > max_value_depth) throw Error("lists are nested too deeply");
+  switch (static_cast<ValueType>(in.at_most(static_cast<std::uint64_t>(ValueType::list)))) {
+    case ValueType::integer:
+      return {in.signed_number()};
+    case ValueType::tensor:
+      return {read_tensor(in)};
+    case ValueType::list: {
+      Values items;
+      for (auto left = in.count(); left > 0; --left) items.push_back(read_value(in, depth + 1));
+      return {std::move(items)};
+    }
+    case ValueType::other:
+      break;
+  }
+  return {};
+}
+
+Values read_values(Fields& in) {
+  Values values;
+  while (!in.done()) values.push_back(read_value(in, 1));
+  return values;
+}
+
+Span read_span(Fields& in) {
+  Span span{.kind = in.tag<SpanKind>(span_kind_names), .name = in.text()};
+  if (in.done()) return span;
+  span.type = in.text();
+  span.owner = in.text();
+  span.instance = in.amount();
+  span.parameters = in.optional_number();
+  span.parameter_bytes = in.optional_number();
+  return span;
+}
+
+template <typename T>
+void define(std::vector<std::shared_ptr<const T>>& table, Fields& in, T (*read)(Fields&)) {
+  const auto id = static_cast<std::size_t>(in.at_most(max_definitions));
+  if (id == 0 || id > table.size()) throw Error("a definition is out of order");
+  if (id == table.size()) table.emplace_back();
+  table[id] = std::make_shared<const T>(read(in));
+}
+
+template <typename T>
+const std::shared_ptr<const T>& look_up(const std::vector<std::shared_ptr<const T>>& table, Fields& in) {
+  return table[in.at_most(table.size() - 1)];
+}
+
+}  // namespace
+
+std::int64_t RecordDecoder::advance(std::uint64_t elapsed_ns) {
+  if (elapsed_ns > static_cast<std::uint64_t>(max_time_ns - time_ns_)) throw Error("a time is out of range");
+  return time_ns_ += static_cast<std::int64_t>(elapsed_ns);
+}
+
+std::optional<Event> RecordDecoder::decode(std::string_view record) {
+  Fields in(record);
+  switch (const auto type = static_cast<RecordType>(in.at_most(std::numeric_limits<std::uint8_t>::max()))) {
+    case RecordType::json:
+      return event_from_json(in.rest());
+    case RecordType::define_span:
+      define(spans_, in, read_span);
+      return std::nullopt;
+    case RecordType::define_values:
+      define(values_, in, read_values);
+      return std::nullopt;
+    case RecordType::begin: {
+      Begin begin{advance(in.number()), look_up(spans_, in), look_up(values_, in)};
+      if (!begin.span) throw Error("a span has no definition");
+      return begin;
+    }
+    case RecordType::end:
+    case RecordType::fail:
+      return End{advance(in.number()), look_up(values_, in), type == RecordType::fail};
+    case RecordType::allocation:
+      return Allocation{address_ += in.signed_number(), in.amount()};
+    case RecordType::release:
+      return Release{address_ += in.signed_number()};
+    case RecordType::usage:
+      return Usage{in.amount(), in.amount(), in.amount(), in.amount()};
+    case RecordType::settings:
+      return Settings{static_cast<int>(in.at_most(std::numeric_limits<int>::max())), in.number() != 0};
+    case RecordType::fact:
+      return Fact{in.text(), in.text()};
+    case RecordType::note:
+      return Note{in.text(), in.text()};
+  }
+  throw Error("a record is of no known type");
+}
+
+}  // namespace layerprof::recording

@@ -1,0 +1,29 @@
+// Turns the records of one file back into events. It trusts no count, id or length in them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "layerprof/event.h"
+
+namespace layerprof::recording {
+
+class RecordDecoder {
+ public:
+  // Gives nothing for a definition. Throws Error for a record that makes no sense.
+  std::optional<Event> decode(std::string_view record);
+
+ private:
+  std::int64_t advance(std::uint64_t elapsed_ns);
+
+  // By id; id 0 stands for none.
+  std::vector<std::shared_ptr<const Span>> spans_{nullptr};
+  std::vector<std::shared_ptr<const Values>> values_{nullptr};
+  std::int64_t time_ns_ = 0;
+  std::uint64_t address_ = 0;
+};
+
+}  // namespace layerprof::recording

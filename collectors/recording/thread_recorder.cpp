@@ -1,0 +1,184 @@
+#include "thread_recorder.h"
+
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <ctime>
+#include <utility>
+
+namespace layerprof::recording {
+namespace {
+
+// Never freed: threads may still record while the process exits.
+std::atomic<const Destination*> process_destination;
+std::atomic<Settings (*)()> current_settings;
+
+// Plain values, so that they can still be read after the thread's destructors have run.
+thread_local ThreadRecorder* thread_recorder = nullptr;
+thread_local bool thread_exiting = false;
+
+struct CloseAtThreadExit {
+  ~CloseAtThreadExit() {
+    thread_exiting = true;
+    delete std::exchange(thread_recorder, nullptr);
+  }
+};
+
+std::int64_t to_ns(const timeval& time) { return time.tv_sec * 1'000'000'000 + time.tv_usec * 1000; }
+
+Usage sample_usage() {
+  rusage process{};
+  rusage thread{};
+  getrusage(RUSAGE_SELF, &process);
+  getrusage(RUSAGE_THREAD, &thread);
+  return {.process_faults = process.ru_minflt + process.ru_majflt,
+          .thread_faults = thread.ru_minflt + thread.ru_majflt,
+          .thread_system_ns = to_ns(thread.ru_stime),
+          .thread_cpu_ns = to_ns(thread.ru_stime) + to_ns(thread.ru_utime)};
+}
+
+}  // namespace
+
+std::int64_t now_ns() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+void encode_span(Encoder& out, const Span& span) {
+  encode_span(out, span.kind, span.name);
+  out.text(span.type).text(span.owner).number(span.instance);
+  out.optional_number(span.parameters).optional_number(span.parameter_bytes);
+}
+
+void encode_span(Encoder& out, SpanKind kind, std::string_view name) { out.tag(kind).text(name); }
+
+void ThreadRecorder::start(Destination destination) {
+  if (process_destination.exchange(new Destination(std::move(destination)))) return;
+  pthread_atfork(nullptr, nullptr, [] {
+    // Left in memory, because the child may return into a call that still points at it.
+    if (auto* inherited = std::exchange(thread_recorder, nullptr)) inherited->file_.abandon();
+  });
+}
+
+void ThreadRecorder::watch_settings(Settings (*settings)()) { current_settings = settings; }
+
+ThreadRecorder* ThreadRecorder::current() {
+  if (!thread_recorder && !thread_exiting && process_destination) [[unlikely]] {
+    thread_local const CloseAtThreadExit closer;
+    thread_recorder = new ThreadRecorder(*process_destination);
+  }
+  return existing();
+}
+
+ThreadRecorder* ThreadRecorder::existing() {
+  ThreadRecorder* recorder = thread_recorder;
+  return recorder && recorder->file_.error() == 0 ? recorder : nullptr;
+}
+
+ThreadRecorder::ThreadRecorder(const Destination& destination) : file_(destination, getpid(), gettid()) {}
+
+void ThreadRecorder::begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs) {
+  if (muted()) return;
+  const auto span_id = define(spans_, RecordType::define_span, span);
+  const auto inputs_id = define_values(inputs);
+  const bool sampled = kind != SpanKind::op && !innermost_layer();
+  open_.push_back({token, kind == SpanKind::layer ? token : innermost_layer(), kind, sampled, false, false});
+  const Usage usage = sampled ? sample_usage() : Usage{};
+  file_.append(Encoder().tag(RecordType::begin).number(advance_to(now_ns())).number(span_id).number(inputs_id).bytes());
+  if (sampled) write_usage(usage);
+}
+
+void ThreadRecorder::mute(Token token) {
+  if (!muted()) open_.push_back({token, innermost_layer(), SpanKind::op, false, true, false});
+}
+
+bool ThreadRecorder::is_open(Token token) const {
+  return std::any_of(open_.rbegin(), open_.rend(), [&](const auto& span) { return span.token == token; });
+}
+
+void ThreadRecorder::end(Token token, std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed) {
+  const auto found = std::find_if(open_.rbegin(), open_.rend(), [&](const auto& span) { return span.token == token; });
+  if (found == open_.rend()) return;
+  if (found != open_.rbegin() && found->kind == SpanKind::range) {
+    found->ended = true;
+    found->token = nullptr;
+    return;
+  }
+  for (auto inside = found - open_.rbegin(); inside > 0; --inside) close_innermost(time_ns, std::nullopt, false);
+  close_innermost(time_ns, outputs, failed);
+  while (!open_.empty() && open_.back().ended) close_innermost(time_ns, std::nullopt, false);
+}
+
+void ThreadRecorder::close_innermost(std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed) {
+  const OpenSpan span = open_.back();
+  open_.pop_back();
+  if (span.muted) return;
+  if (span.sampled) write_usage(sample_usage());
+  if (span.sampled || open_.empty()) write_settings();
+  const auto outputs_id = define_values(outputs);
+  const auto type = failed ? RecordType::fail : RecordType::end;
+  file_.append(Encoder().tag(type).number(advance_to(time_ns)).number(outputs_id).bytes());
+  last_span_failed_ = failed;
+}
+
+void ThreadRecorder::allocation(const void* address, std::size_t bytes) {
+  file_.append(Encoder().tag(RecordType::allocation).signed_number(move_to(address)).number(bytes).bytes());
+}
+
+void ThreadRecorder::release(const void* address) {
+  file_.append(Encoder().tag(RecordType::release).signed_number(move_to(address)).bytes());
+}
+
+void ThreadRecorder::fact(std::string_view key, std::string_view value) {
+  file_.append(Encoder().tag(RecordType::fact).text(key).text(value).bytes());
+}
+
+void ThreadRecorder::note(std::string_view code, std::string_view message) {
+  file_.append(Encoder().tag(RecordType::note).text(code).text(message).bytes());
+}
+
+std::uint32_t ThreadRecorder::define(Definitions& known, RecordType type, std::string_view definition) {
+  if (const auto found = known.find(definition); found != known.end()) return found->second;
+  if (known.size() == max_definitions) known.clear();
+  const auto id = static_cast<std::uint32_t>(known.size() + 1);
+  known.emplace(definition, id);
+  file_.append(Encoder().tag(type).number(id).raw(definition).bytes());
+  return id;
+}
+
+std::uint32_t ThreadRecorder::define_values(std::optional<std::string_view> values) {
+  if (!values || values->size() > max_record_bytes / 2) return 0;
+  return define(values_, RecordType::define_values, *values);
+}
+
+void ThreadRecorder::write_usage(const Usage& usage) {
+  Encoder record;
+  record.tag(RecordType::usage).number(usage.process_faults).number(usage.thread_faults);
+  file_.append(record.number(usage.thread_system_ns).number(usage.thread_cpu_ns).bytes());
+}
+
+void ThreadRecorder::write_settings() {
+  const auto ask = current_settings.load();
+  if (!ask) return;
+  const Settings settings = ask();
+  if (settings_ && settings_->threads == settings.threads && settings_->operators == settings.operators) return;
+  settings_ = settings;
+  file_.append(Encoder().tag(RecordType::settings).number(settings.threads).number(settings.operators).bytes());
+}
+
+std::uint64_t ThreadRecorder::advance_to(std::int64_t time_ns) {
+  const std::int64_t elapsed_ns = std::max<std::int64_t>(time_ns - time_ns_, 0);
+  time_ns_ += elapsed_ns;
+  return elapsed_ns;
+}
+
+std::int64_t ThreadRecorder::move_to(const void* address) {
+  const auto value = reinterpret_cast<std::uintptr_t>(address);
+  return static_cast<std::int64_t>(value - std::exchange(address_, value));
+}
+
+}  // namespace layerprof::recording

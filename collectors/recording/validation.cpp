@@ -1,0 +1,49 @@
+#include "validation.h"
+
+#include <algorithm>
+
+#include "layerprof/error.h"
+
+namespace layerprof::recording {
+namespace {
+
+void require(bool holds, const char* fault) {
+  if (!holds) throw Error(fault);
+}
+
+bool is_rate(double value) { return value >= 1 && value <= 1e30; }
+
+}  // namespace
+
+void validate(const Tensor& tensor) {
+  constexpr double max_elements = 0x1p63;
+  double product = 1;
+  for (const auto size : tensor.shape) {
+    require(size >= 0, "a tensor has a negative size");
+    product *= static_cast<double>(std::max<std::int64_t>(size, 1));
+  }
+  require(product <= max_elements, "a tensor has more than 2^63 elements");
+  require(tensor.strides.empty() || tensor.strides.size() == tensor.shape.size(),
+          "a tensor's strides do not match its shape");
+  for (const auto length : tensor.lengths) {
+    require(tensor.shape.size() >= 2 && length >= 0 && length <= tensor.shape[1],
+            "a nested tensor's lengths do not match its shape");
+  }
+}
+
+void validate(const Peaks& peaks) {
+  require(peaks.threads > 0, "peaks need a positive thread count");
+  require(!peaks.page_fault_ns || is_rate(*peaks.page_fault_ns), "the cost of a page fault is not a positive number");
+  for (const auto& peak : peaks.compute) require(is_rate(peak.flops_per_s), "a peak is not a positive number");
+  for (const auto& level : peaks.memory) {
+    require(is_rate(level.bytes_per_s) && is_rate(level.read_bytes_per_s), "a bandwidth is not a positive number");
+  }
+}
+
+void validate(const Options& options) {
+  require(options.warmup.value_or(0) >= 0, "the number of warm-up steps is negative");
+  require(is_rate(options.peak_flops.value_or(1)) && is_rate(options.peak_bandwidth.value_or(1)),
+          "a peak is not a positive number");
+}
+
+}  // namespace layerprof::recording

@@ -1,0 +1,126 @@
+// Sees PyTorch's operators and CPU allocations from inside libtorch. It is compiled on first use against the
+// program's own torch, and hands all that it sees to the extension.
+#include <ATen/Parallel.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
+#include <pthread.h>
+
+#include <string_view>
+
+#include "probe_host.h"
+#include "probe_values.h"
+
+namespace layerprof::pytorch {
+namespace {
+
+const ProbeHost* host = nullptr;
+
+// The `out=` arguments at the end are written, not read, and are seen again as outputs. Asking for a schema copies it,
+// so the answer is kept by the address of the operator's name.
+std::size_t count_out_arguments(const at::RecordFunction& function) {
+  struct Entry {
+    const char* name;
+    std::size_t count;
+  };
+  thread_local std::array<Entry, 512> cache{};
+  constexpr std::size_t ways = 8;
+  const char* name = function.name();
+  const std::size_t home = reinterpret_cast<std::uintptr_t>(name) / 16 % (cache.size() - ways - 1);
+  Entry* entry = &cache[home];
+  while (entry != &cache[home + ways] && entry->name && entry->name != name) ++entry;
+  if (entry->name != name) {
+    const auto schema = function.operator_schema();
+    if (!schema) return 0;
+    *entry = {name, 0};
+    for (const auto& argument : schema->arguments()) entry->count += argument.is_out() ? 1 : 0;
+  }
+  return entry->count;
+}
+
+std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
+  try {
+    const std::string_view name = function.name();
+    // Neither nests: the profiler's operators open and close ranges, and an asynchronous call ends on another thread.
+    if (name.starts_with("profiler::") || function.isAsync()) return nullptr;
+    if (!host->admit(&function, at::in_parallel_region())) return nullptr;
+    // A DataLoader opens a range of its own, which is no step of the user's.
+    const bool is_range = function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)");
+    Encoder encoded;
+    const auto inputs = function.inputs();
+    const auto read = inputs.size() - std::min(inputs.size(), count_out_arguments(function));
+    for (const auto& input : inputs.slice(0, read)) encode_value(encoded, input);
+    host->begin(&function, is_range, function.name(), encoded.bytes().data(), encoded.bytes().size());
+  } catch (const std::exception& error) {
+    host->fail(error.what());
+  }
+  return nullptr;
+}
+
+void on_end(const at::RecordFunction& function, at::ObserverContext* /*context*/) {
+  const auto time_ns = host->end_time_ns(&function);
+  if (time_ns < 0) return;
+  Encoder encoded;
+  try {
+    for (const auto& output : function.outputs()) {
+      // An operator that returns packed weights has no use for their shapes.
+      if (!output.isObject()) encode_value(encoded, output);
+    }
+  } catch (const std::exception& error) {
+    host->fail(error.what());
+    host->end(&function, time_ns, nullptr, 0);
+    return;
+  }
+  host->end(&function, time_ns, encoded.bytes().data(), encoded.bytes().size());
+}
+
+// Hands out the very memory that the wrapped allocator does. PyTorch's own memory-reporting hook is not used, since
+// torch.profiler takes whatever it finds there for its own state.
+class RecordingAllocator final : public c10::Allocator {
+ public:
+  static void install() {
+    wrapped = c10::GetCPUAllocator();
+    wrapped_release = wrapped->raw_deleter();
+    if (wrapped_release) c10::SetCPUAllocator(new RecordingAllocator);
+  }
+
+  c10::DataPtr allocate(std::size_t bytes) override {
+    c10::DataPtr data = wrapped->allocate(bytes);
+    if (data && !probe_is_allocating && data.compare_exchange_deleter(wrapped_release, release)) {
+      host->allocation(data.get_context(), bytes);
+    }
+    return data;
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  bool is_simple_data_ptr(const c10::DataPtr& data) const override { return wrapped->is_simple_data_ptr(data); }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override { wrapped->copy_data(to, from, bytes); }
+
+ private:
+  static void release(void* context) {
+    if (context) host->release(context);
+    wrapped_release(context);
+  }
+
+  static inline c10::Allocator* wrapped = nullptr;
+  static inline c10::DeleterFnPtr wrapped_release = nullptr;
+};
+
+}  // namespace
+}  // namespace layerprof::pytorch
+
+extern "C" __attribute__((visibility("default"))) void layerprof_start_probe(
+    const layerprof::pytorch::ProbeHost* given) {
+  using namespace layerprof::pytorch;
+  host = given;
+  pthread_atfork([] { packed_lock.lock(); }, [] { packed_lock.unlock(); }, [] { packed_lock.unlock(); });
+  try {
+    at::addGlobalCallback(at::RecordFunctionCallback(on_begin, on_end)
+                              .needsInputs(true)
+                              .needsOutputs(true)
+                              .scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}));
+    RecordingAllocator::install();
+  } catch (const std::exception& error) {
+    host->fail(error.what());
+  }
+}

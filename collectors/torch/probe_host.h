@@ -1,0 +1,27 @@
+// What the operator probe, which is compiled on the user's machine, may ask of the prebuilt extension. The two may use
+// different C++ libraries, so only C types cross. Any thread may call, with or without the GIL.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace layerprof::pytorch {
+
+struct ProbeHost {
+  // Whether to record a span. If not, end() must still be offered its token.
+  bool (*admit)(const void* token, bool in_worker);
+  void (*begin)(const void* token, bool is_range, const char* name, const char* inputs, std::size_t size);
+  // The time, or -1 if the span is not open on this thread.
+  std::int64_t (*end_time_ns)(const void* token);
+  void (*end)(const void* token, std::int64_t time_ns, const char* outputs, std::size_t size);
+  void (*allocation)(const void* address, std::size_t bytes);
+  void (*release)(const void* address);
+  // Turns the recording of operators off for the rest of the process.
+  void (*fail)(const char* cause);
+};
+
+// The probe's one export.
+using StartProbe = void (*)(const ProbeHost*);
+inline constexpr const char* start_probe_symbol = "layerprof_start_probe";
+
+}  // namespace layerprof::pytorch

@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "export.h"
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+std::string frame(const std::string& name) {
+  std::string text = printable(name);
+  std::replace(text.begin(), text.end(), ';', ':');
+  text.erase(text.find_last_not_of(' ') + 1);
+  // flamegraph.pl reads a line that ends in two numbers as a differential one.
+  const auto before_number = text.find_last_not_of("0123456789.");
+  if (before_number != std::string::npos && text[before_number] == ' ') text[before_number] = '_';
+  return text.empty() ? "(unnamed)" : text;
+}
+
+// Rounds the running total and not each line, so that the whole numbers add up.
+class Lines {
+ public:
+  Lines(std::ostream& out, double steps) : out_(out), steps_(steps) {}
+
+  void write(const std::string& stack, double duration_ns) {
+    total_ns_ += steps_ * std::max(duration_ns, 0.0);
+    const double weight = std::round(total_ns_) - written_ns_;
+    written_ns_ += weight;
+    if (weight > 0) out_ << fmt::format("{} {:.0f}\n", stack, weight);
+  }
+
+ private:
+  std::ostream& out_;
+  double steps_;
+  double total_ns_ = 0;
+  double written_ns_ = 0;
+};
+
+void write_model(const Model& model, std::ostream& out) {
+  Lines lines(out, static_cast<double>(model.steps));
+  std::string stack;
+  std::vector<std::size_t> stack_lengths;  // by depth
+  for (const auto& layer : model.layers) {
+    stack_lengths.resize(layer.depth);
+    stack = layer.parent ? stack.substr(0, stack_lengths.back()) + ';' + frame(layer.name) : frame(model.label);
+    stack_lengths.push_back(stack.size());
+
+    std::map<std::string, double> by_operator_ns;
+    double own_ns = layer.duration_ns;
+    for (const auto& op : layer.operators) {
+      if (op.name == layer.name) continue;  // the layer is that operator
+      by_operator_ns[frame(op.name)] += op.duration_ns;
+      own_ns -= op.duration_ns;
+    }
+    lines.write(stack, own_ns);
+    for (const auto& [name, duration_ns] : by_operator_ns) lines.write(fmt::format("{};{}", stack, name), duration_ns);
+  }
+}
+
+}  // namespace
+
+void write_folded(const Profile& profile, std::ostream& out) {
+  for (const auto& model : profile.models) write_model(model, out);
+}
+
+}  // namespace layerprof

@@ -1,0 +1,199 @@
+// docs/report.schema.json describes this output. Scripts rely on its keys: add, but never rename or remove.
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "export.h"
+
+namespace layerprof {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int schema_version = 1;
+
+template <typename T, typename Convert>
+Json known(const std::optional<T>& value, Convert&& convert) {
+  return value ? Json(convert(*value)) : Json();
+}
+
+template <typename T>
+Json known(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T, typename Convert>
+Json each(const std::vector<T>& items, Convert&& convert) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push_back(convert(item));
+  return array;
+}
+
+Json words(std::string_view text) { return text.empty() ? Json() : Json(text); }
+double micros(double ns) { return ns / 1e3; }
+Json whole(double value) { return value < 0x1p63 ? Json(std::llround(value)) : Json(value); }
+Json dtype_name(DType dtype) { return name_of(dtype); }
+
+Json spread_json(const Spread& spread) {
+  return {{"min_us", micros(spread.min_ns)},
+          {"median_us", micros(spread.median_ns)},
+          {"p95_us", micros(spread.p95_ns)},
+          {"max_us", micros(spread.max_ns)},
+          {"stddev_us", micros(spread.stddev_ns)}};
+}
+
+Json work_json(const std::optional<Work>& work) {
+  const auto amount = [&](double Work::*field) { return work ? whole((*work).*field) : Json(); };
+  return {{"flops", amount(&Work::flops)},
+          {"matmul_flops", amount(&Work::matmul_flops)},
+          {"dram_read_bytes", amount(&Work::read_bytes)},
+          {"dram_write_bytes", amount(&Work::write_bytes)}};
+}
+
+// The keys that layers and models share.
+template <typename LayerOrModel>
+Json figures_json(const LayerOrModel& item) {
+  Json json{{"duration_us", micros(item.duration_ns)},
+            {"gpu_duration_us", nullptr},
+            {"cpu_duration_us", micros(item.duration_ns)},
+            {"spread", spread_json(item.spread)}};
+  json.update(work_json(item.work));
+  const auto& roof = item.roof;
+  json.update(
+      {{"bytes_source", item.work ? Json("modelled") : Json()},
+       {"flops_per_byte", known(intensity(item.work))},
+       {"gflops_per_second", known(item.gflops_per_s)},
+       {"memory_bound", roof ? known(roof->memory_bound) : Json()},
+       {"bound", roof ? Json(name_of(roof->bound)) : Json()},
+       {"overhead_cause", roof ? words(roof->cause) : Json()},
+       {"roofline_us", roof ? Json(micros(roof->roofline_ns)) : Json()},
+       {"percent_of_roof", roof && item.duration_ns > 0 ? Json(100 * roof->roofline_ns / item.duration_ns) : Json()},
+       {"gain_us", roof ? Json(micros(roof->gain_ns)) : Json()},
+       {"roof_dtype", roof ? known(roof->dtype, dtype_name) : Json()},
+       {"memory_level", roof ? words(roof->memory_level) : Json()},
+       {"allocated_bytes", known(item.allocated_bytes, whole)}});
+  return json;
+}
+
+Json operator_json(const Operator& op) {
+  Json json{{"name", op.name},
+            {"input_shapes", known(op.shapes)},
+            {"dtype", known(op.dtype, dtype_name)},
+            {"layout", words(op.layout)},
+            {"backend", words(op.backend)},
+            {"calls", op.calls},
+            {"duration_us", micros(op.duration_ns)}};
+  json.update(work_json(op.work));
+  return json;
+}
+
+Json layer_json(const Layer& layer, std::ptrdiff_t index) {
+  Json json{{"index", index},
+            {"name", layer.name},
+            {"type", layer.type},
+            {"kind", layer.kind},
+            {"parent", known(layer.parent, [](std::size_t parent) { return parent + 1; })},
+            {"depth", layer.depth},
+            {"calls", layer.calls == std::round(layer.calls) ? whole(layer.calls) : Json(layer.calls)}};
+  json.update(figures_json(layer));
+  json.update({{"peak_bytes", known(layer.peak_bytes, whole)},
+               {"parameters", known(layer.parameters)},
+               {"output_shape", known(layer.output_shape)},
+               {"counters", Json::object()},
+               {"ops", each(layer.operators, operator_json)}});
+  return json;
+}
+
+Json named_time_json(const NamedTime& time) { return {{"name", time.name}, {"duration_us", micros(time.duration_ns)}}; }
+
+Json between_json(const BetweenSteps& between) {
+  return {{"duration_us", micros(between.duration_ns)},
+          {"median_us", micros(between.median_ns)},
+          {"busy_share", known(between.busy_share)},
+          {"ops", each(between.operators, named_time_json)}};
+}
+
+Json generation_json(const Generation& generation) {
+  return {{"sequences", generation.sequences},
+          {"cold", generation.cold},
+          {"time_to_first_token_us", micros(generation.first_token_ns)},
+          {"time_per_token_us", known(generation.token_ns, micros)}};
+}
+
+Json finding_json(const Finding& finding) {
+  return {{"code", finding.code},
+          {"title", finding.title},
+          {"evidence", finding.evidence},
+          {"change", finding.change},
+          {"snippet", words(finding.snippet)},
+          {"estimated_saving_us", micros(finding.estimated_saving_ns)}};
+}
+
+Json kind_json(const Kind& kind) {
+  return {{"name", kind.name},
+          {"layers", kind.layers},
+          {"duration_us", micros(kind.duration_ns)},
+          {"allocated_bytes", known(kind.allocated_bytes, whole)},
+          {"gain_us", known(kind.gain_ns, micros)}};
+}
+
+Json model_json(const Model& model) {
+  Json json{{"name", model.name},
+            {"label", model.label},
+            {"phase", words(model.phase)},
+            {"minor", model.minor},
+            {"input_shape", known(model.input, [](const Tensor& input) { return input.shape; })},
+            {"input_dtype", known(model.input, [](const Tensor& input) { return name_of(input.dtype); })},
+            {"pooled_shapes", model.pooled_shapes},
+            {"threads", known(model.threads)},
+            {"steps", model.steps},
+            {"warmup_steps", model.warmup_steps},
+            {"total_us", micros(model.total_ns)},
+            {"first_step_us", micros(model.first_step_ns)}};
+  json.update(figures_json(model));
+  json.update({{"inputs_per_second", known(model.inputs_per_s)},
+               {"page_faults", known(model.page_faults)},
+               {"system_time_us", known(model.system_ns, micros)},
+               {"between_steps", known(model.between, between_json)},
+               {"generation", known(model.generation, generation_json)},
+               {"known_work", work_json(model.known_work)},
+               {"ops_without_formula", each(model.uncosted, named_time_json)},
+               {"findings", each(model.findings, finding_json)},
+               {"kinds", each(model.kinds, kind_json)}});
+  json["layers"] =
+      each(model.layers, [&](const Layer& layer) { return layer_json(layer, &layer - model.layers.data() + 1); });
+  return json;
+}
+
+Json peaks_json(const Peaks& peaks) {
+  const auto compute = [](const ComputePeak& peak) -> Json {
+    return {{"dtype", peak.dtype == DType::unknown ? Json() : dtype_name(peak.dtype)},
+            {"flops_per_second", peak.flops_per_s},
+            {"instructions", words(peak.instructions)}};
+  };
+  const auto memory = [](const MemoryLevel& level) -> Json {
+    return {{"name", level.name},
+            {"capacity_bytes", known(level.capacity_bytes)},
+            {"bytes_per_second", level.bytes_per_s},
+            {"read_bytes_per_second", level.read_bytes_per_s}};
+  };
+  return {{"processor", words(peaks.processor)},
+          {"threads", peaks.threads > 0 ? Json(peaks.threads) : Json()},
+          {"compute", each(peaks.compute, compute)},
+          {"memory", each(peaks.memory, memory)}};
+}
+
+}  // namespace
+
+void write_json(const Profile& profile, std::ostream& out) {
+  Json json{{"schema_version", schema_version}};
+  json["models"] = each(profile.models, model_json);
+  json["totals"] = {{"kernels", 0}, {"kernel_time_us", 0.0}, {"op_time_us", known(profile.op_time_ns, micros)}};
+  json["peaks"] = each(profile.peaks, peaks_json);
+  json["facts"] = profile.facts;
+  json["notes"] = each(profile.notes, [](const Note& note) -> Json {
+    return {{"code", note.code}, {"message", note.message}};
+  });
+  out << json.dump(1, ' ', false, Json::error_handler_t::replace) << '\n';
+}
+
+}  // namespace layerprof

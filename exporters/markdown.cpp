@@ -1,0 +1,115 @@
+#include "export.h"
+#include "layerprof/text.h"
+#include "summary.h"
+#include "tables.h"
+
+namespace layerprof {
+namespace {
+
+constexpr std::size_t slowest_layers_shown = 5;
+
+void write_section(const Table& table, std::string_view level, std::ostream& out) {
+  out << level << ' ' << markdown_text(table.title) << "\n\n";
+  write_markdown(table, out);
+  out << '\n';
+}
+
+void write_findings(const Model& model, std::ostream& out) {
+  if (model.findings.empty()) return;
+  out << "## What to change, in order\n\n";
+  int rank = 0;
+  for (const auto& finding : model.findings) {
+    out << fmt::format("{}. **{}.** Estimated saving: {} a step.\n   {}\n   {}\n", ++rank, markdown_text(finding.title),
+                       duration_text(finding.estimated_saving_ns), markdown_text(finding.evidence),
+                       markdown_text(finding.change));
+    if (!finding.snippet.empty()) out << "   `" << finding.snippet << "`\n";
+  }
+  out << "\nSavings are estimates from this one run" << (rank > 1 ? ", and they overlap" : "")
+      << ". Time a change to confirm it.\n\n";
+}
+
+Table kinds_summary(const Model& model) {
+  Table table{fmt::format("Where the {} goes", duration_text(model.duration_ns)),
+              {"Kind of layer", "Layers", "Time", "Share", "What holds it back"}};
+  for (const auto& kind : summary::main_kinds(model)) {
+    table.rows.push_back({{kind.name},
+                          Cell::whole(kind.layers),
+                          Cell::figure(duration_text(kind.duration_ns)),
+                          Cell::figure(percent_text(kind.duration_ns, model.duration_ns)),
+                          {kind.limit}});
+  }
+  return table;
+}
+
+Table slowest_summary(const Model& model) {
+  Table table{"Slowest layers", {"Layer", "Kind", "Output", "Time", "p95", "Bound", "Of its roof"}};
+  for (const Layer* layer : summary::slowest_layers(model, slowest_layers_shown)) {
+    const auto& roof = layer->roof;
+    std::string bound(roof ? name_of(roof->bound) : "");
+    if (roof && !roof->cause.empty()) bound += fmt::format(" ({})", roof->cause);
+    table.rows.push_back(
+        {{layer->name},
+         {layer->kind},
+         Cell::words(layer->output_shape ? shape_text(*layer->output_shape) : ""),
+         Cell::figure(duration_text(layer->duration_ns)),
+         Cell::figure(duration_text(layer->spread.p95_ns)),
+         Cell::words(bound),
+         roof ? Cell::figure(percent_text(roof->roofline_ns, layer->duration_ns)) : Cell::decimal(std::nullopt)});
+  }
+  return table;
+}
+
+void write_model_summary(const Profile& profile, const Model& model, std::ostream& out) {
+  out << "# " << markdown_text(summary::headline(model)) << "\n\n";
+  for (const auto& line : summary::details(profile, model)) out << "- " << markdown_text(line) << '\n';
+  out << '\n';
+  write_section(kinds_summary(model), "##", out);
+  write_findings(model, out);
+  write_section(slowest_summary(model), "##", out);
+}
+
+void write_trust(const Profile& profile, std::ostream& out) {
+  out << (profile.models.empty() ? "# No steps were recorded\n\n" : "# How far to trust this\n\n");
+  for (const auto& note : profile.notes) out << "- " << markdown_text(note.message) << '\n';
+  if (!profile.models.empty()) {
+    out << "- Times are means per steady step, with the recording's own cost in them. From 10 steps on, the slowest "
+           "and "
+           "fastest tenth are left out.\n";
+  }
+  out << '\n';
+}
+
+void write_model_table(const ModelTable& kind, const Model& model, bool name_model, std::ostream& out) {
+  Table table = kind.build(model);
+  if (name_model) table.title += ": " + model.label;
+  write_section(table, "##", out);
+}
+
+}  // namespace
+
+void write_markdown_report(const Profile& profile, std::ostream& out) {
+  const auto major = std::span(profile.models).first(summary::count_major_models(profile));
+  for (const auto& model : major) write_model_summary(profile, model, out);
+  if (const auto others = summary::other_models(profile, major.size()); !others.empty()) {
+    out << markdown_text(others) << "\n\n";
+  }
+  write_trust(profile, out);
+  if (profile.models.empty()) return;
+  out << "# Tables\n\n";
+  write_section(models_table(profile.models), "##", out);
+  for (const auto& model : major) {
+    for (const auto& kind : model_tables()) write_model_table(kind, model, major.size() > 1, out);
+  }
+  for (const auto& peaks : profile.peaks) write_section(peaks_table(peaks), "##", out);
+}
+
+void write_markdown_table(const Profile& profile, std::string_view name, std::ostream& out) {
+  if (name == models_table_name) {
+    write_section(models_table(profile.models), "##", out);
+    return;
+  }
+  const auto major = std::span(profile.models).first(summary::count_major_models(profile));
+  for (const auto& model : major) write_model_table(model_table(name), model, major.size() > 1, out);
+}
+
+}  // namespace layerprof

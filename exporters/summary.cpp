@@ -1,0 +1,121 @@
+#include "summary.h"
+
+#include <algorithm>
+
+#include "layerprof/text.h"
+
+namespace layerprof::summary {
+namespace {
+
+std::string setting(const Profile& profile, const Model& model) {
+  std::vector<std::string> parts;
+  if (const auto& input = model.input; input && input->storage != Storage::unknown) {
+    const auto layout = layout_of(*input);
+    const auto order = input->shape.size() != 4 ? "" : layout == "contiguous" ? " NCHW" : fmt::format(" {}", layout);
+    parts.push_back(fmt::format("Input {} {}{}", shape_text(input->shape), name_of(input->dtype), order));
+  }
+  if (model.pooled_shapes > 0) parts.push_back("Inputs of " + counted(model.pooled_shapes, "shape"));
+  if (model.on_cpu && model.threads) parts.push_back("CPU, " + counted(*model.threads, "thread"));
+  if (const auto torch = profile.facts.find("torch"); torch != profile.facts.end()) {
+    parts.push_back("torch " + torch->second);
+  }
+  return fmt::format("{}", fmt::join(parts, " · "));
+}
+
+std::string latency(const Model& model) {
+  std::string text =
+      model.steps == 1
+          ? "One step"
+          : fmt::format("Mean of {} (median {}, p95 {})", counted(static_cast<double>(model.steps), "step"),
+                        duration_text(model.spread.median_ns), duration_text(model.spread.p95_ns));
+  if (model.warmup_steps > 0) text += fmt::format("; the first, {}, is left out", duration_text(model.first_step_ns));
+  if (model.warmup_steps > 1) text += fmt::format(" with {} more", model.warmup_steps - 1);
+  if (model.between) text += fmt::format("; {} between steps", duration_text(model.between->duration_ns));
+  return text + '.';
+}
+
+std::string work(const Model& model) {
+  if (!model.work) return "";
+  std::string text =
+      fmt::format("{} and {} a step", scaled_text(model.work->flops, "FLOP"), scaled_text(model.work->bytes(), "B"));
+  if (model.roof) {
+    text +=
+        fmt::format("; at the machine's peaks that takes {}, {} of the step", duration_text(model.roof->roofline_ns),
+                    percent_text(model.roof->roofline_ns, model.duration_ns));
+  }
+  return text + '.';
+}
+
+std::string generation(const Model& model) {
+  if (!model.generation) return "";
+  const Generation& tokens = *model.generation;
+  std::string text = "Time to first token " + duration_text(tokens.first_token_ns);
+  text += tokens.cold ? " (a cold first call)" : fmt::format(" (mean of {})", counted(tokens.sequences, "sequence"));
+  if (tokens.token_ns && *tokens.token_ns > 0) {
+    text += fmt::format("; time per token {} ({} a second)", duration_text(*tokens.token_ns),
+                        short_number(1e9 / *tokens.token_ns));
+  }
+  return text + '.';
+}
+
+}  // namespace
+
+std::string headline(const Model& model) {
+  return fmt::format("{}: {} a step", model.label, duration_text(model.duration_ns));
+}
+
+std::vector<std::string> details(const Profile& profile, const Model& model) {
+  std::vector<std::string> lines{setting(profile, model), latency(model), work(model), generation(model)};
+  std::erase(lines, "");
+  return lines;
+}
+
+std::vector<Kind> main_kinds(const Model& model) {
+  constexpr std::size_t max_kinds = 6;
+  constexpr double min_share = 0.03;
+  std::vector<Kind> kinds;
+  Kind rest{.name = "other layers"};
+  for (const auto& kind : model.kinds) {
+    const bool is_only_rest = rest.layers == 0 && &kind == &model.kinds.back();
+    if (is_only_rest || (kinds.size() < max_kinds && kind.duration_ns >= min_share * model.duration_ns)) {
+      kinds.push_back(kind);
+    } else {
+      rest.layers += kind.layers;
+      rest.duration_ns += kind.duration_ns;
+    }
+  }
+  if (rest.layers > 0) kinds.push_back(rest);
+  return kinds;
+}
+
+std::vector<const Layer*> slowest_layers(const Model& model, std::size_t count) {
+  std::vector<const Layer*> layers;
+  layers.reserve(model.layers.size());
+  for (const auto& layer : model.layers) layers.push_back(&layer);
+  std::stable_sort(layers.begin(), layers.end(), [](auto* a, auto* b) { return a->duration_ns > b->duration_ns; });
+  layers.resize(std::min(count, layers.size()));
+  return layers;
+}
+
+std::string other_models(const Profile& profile, std::size_t first) {
+  constexpr std::size_t max_named = 5;
+  if (first >= profile.models.size()) return "";
+  std::vector<std::string> names;
+  double others_ns = 0;
+  double all_ns = 0;
+  for (std::size_t index = 0; index < profile.models.size(); ++index) {
+    all_ns += profile.models[index].total_ns;
+    if (index < first) continue;
+    others_ns += profile.models[index].total_ns;
+    if (names.size() < max_named) names.push_back(profile.models[index].label);
+  }
+  const auto unnamed = profile.models.size() - first - names.size();
+  return fmt::format("Also ran, in {} of the time: {}{}.", percent_text(others_ns, all_ns), fmt::join(names, ", "),
+                     unnamed == 0 ? "" : fmt::format(" and {} more", unnamed));
+}
+
+std::size_t count_major_models(const Profile& profile) {
+  return std::count_if(profile.models.begin(), profile.models.end(), [](const Model& model) { return !model.minor; });
+}
+
+}  // namespace layerprof::summary

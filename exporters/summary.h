@@ -1,0 +1,24 @@
+// The sentences and short lists of the first screen, which Markdown and the terminal share. All plain text.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "layerprof/profile.h"
+
+namespace layerprof::summary {
+
+// "ResNet: 21.8 ms a step".
+std::string headline(const Model& model);
+// What ran, then its latency, work and generation, a line each.
+std::vector<std::string> details(const Profile& profile, const Model& model);
+
+// The kinds that matter, and the rest as one.
+std::vector<Kind> main_kinds(const Model& model);
+std::vector<const Layer*> slowest_layers(const Model& model, std::size_t count);
+
+// One line for the models that have no section, which are those from `first` on; empty if there are none.
+std::string other_models(const Profile& profile, std::size_t first);
+std::size_t count_major_models(const Profile& profile);
+
+}  // namespace layerprof::summary

@@ -1,0 +1,241 @@
+#include "tables.h"
+
+#include <algorithm>
+
+#include "export.h"
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+using Row = std::vector<Cell>;
+
+// A field of something that may be unknown.
+template <typename Whole, typename Field>
+std::optional<double> part(const std::optional<Whole>& whole, Field Whole::*field) {
+  return whole ? std::optional<double>((*whole).*field) : std::nullopt;
+}
+
+void append(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
+
+// The ten columns that XSP gives both layers and models.
+void add_xsp_columns(Table& table, std::string_view prefix) {
+  for (const char* name : {"duration (us)", "gpu_duration (us)", "cpu_duration (us)", "flops", "dram_read_bytes",
+                           "dram_write_bytes", "achieved_occupancy (%)", "arithmetic_intensity (flops/byte)",
+                           "arithmetic_throughput (GFlops)", "memory_bound"}) {
+    table.columns.push_back(fmt::format("{}_{}", prefix, name));
+  }
+}
+
+template <typename LayerOrModel>
+Row xsp_cells(const LayerOrModel& item) {
+  const auto& work = item.work;
+  const Cell needs_gpu = Cell::decimal(std::nullopt);
+  return {Cell::micros(item.duration_ns),
+          needs_gpu,
+          Cell::micros(item.duration_ns),
+          Cell::whole(part(work, &Work::flops)),
+          Cell::decimal(part(work, &Work::read_bytes)),
+          Cell::decimal(part(work, &Work::write_bytes)),
+          needs_gpu,
+          Cell::decimal(intensity(work)),
+          Cell::decimal(item.gflops_per_s),
+          Cell::flag(item.roof ? item.roof->memory_bound : std::nullopt)};
+}
+
+Row layer_cells(const Model& model, const Layer& layer) {
+  return {Cell::whole(static_cast<double>(&layer - model.layers.data() + 1)), {layer.name}};
+}
+
+Cell dtype_cell(std::optional<DType> dtype) { return Cell::words(dtype ? name_of(*dtype) : ""); }
+
+Table layers_table(const Model& model) {
+  Table table{"Layer Information", {"layer_index", "layer_name", "layer_type"}};
+  add_xsp_columns(table, "layer");
+  for (const auto& layer : model.layers) {
+    Row& row = table.rows.emplace_back(layer_cells(model, layer));
+    row.push_back({layer.type});
+    append(row, xsp_cells(layer));
+  }
+  return table;
+}
+
+Table tree_table(const Model& model) {
+  Table table{"Layer Tree",
+              {"layer_name", "layer_type", "layer_depth", "layer_repeats", "inclusive_duration (us)",
+               "inclusive_duration_percentage", "inclusive_flops", "parameters"}};
+  for (const auto& row : model.tree) {
+    table.rows.push_back({{.text = row.name, .indent = row.depth},
+                          {row.type},
+                          Cell::whole(row.depth),
+                          Cell::whole(row.repeats),
+                          Cell::micros(row.duration_ns),
+                          Cell::percent(row.duration_ns, model.duration_ns),
+                          Cell::whole(row.flops),
+                          Cell::whole(row.parameters)});
+  }
+  return table;
+}
+
+Table types_table(const Model& model) {
+  Table table{"Layer Information Aggregated by Kind",
+              {"kind", "occurrences", "occurrences_percentage", "duration (us)", "duration_percentage",
+               "allocated_bytes", "allocated_bytes_percentage", "gain (us)"}};
+  for (const auto& kind : model.kinds) {
+    table.rows.push_back({{kind.name},
+                          Cell::whole(kind.layers),
+                          Cell::percent(kind.layers, static_cast<double>(model.layers.size())),
+                          Cell::micros(kind.duration_ns),
+                          Cell::percent(kind.duration_ns, model.duration_ns),
+                          Cell::whole(kind.allocated_bytes),
+                          Cell::percent(kind.allocated_bytes, model.allocated_bytes),
+                          Cell::micros(kind.gain_ns)});
+  }
+  return table;
+}
+
+Table roofline_table(const Model& model) {
+  Table table{"Roofline",
+              {"layer_index", "layer_name", "layer_kind", "layer_duration (us)", "layer_roofline_duration (us)",
+               "layer_percent_of_roof", "layer_gain (us)", "layer_bound", "layer_overhead_cause", "layer_roof_dtype",
+               "layer_memory_level"}};
+  std::vector<const Layer*> by_gain;
+  by_gain.reserve(model.layers.size());
+  for (const auto& layer : model.layers) by_gain.push_back(&layer);
+  std::stable_sort(by_gain.begin(), by_gain.end(), [](const Layer* a, const Layer* b) {
+    return part(a->roof, &Roof::gain_ns) > part(b->roof, &Roof::gain_ns);
+  });
+  for (const Layer* layer : by_gain) {
+    const auto& roof = layer->roof;
+    append(table.rows.emplace_back(layer_cells(model, *layer)),
+           {{layer->kind},
+            Cell::micros(layer->duration_ns),
+            Cell::micros(part(roof, &Roof::roofline_ns)),
+            Cell::percent(part(roof, &Roof::roofline_ns), layer->duration_ns),
+            Cell::micros(part(roof, &Roof::gain_ns)),
+            Cell::words(roof ? name_of(roof->bound) : ""),
+            Cell::words(roof ? roof->cause : ""),
+            dtype_cell(roof ? roof->dtype : std::nullopt),
+            Cell::words(roof ? roof->memory_level : "")});
+  }
+  return table;
+}
+
+Table memory_table(const Model& model) {
+  Table table{
+      "Memory",
+      {"layer_index", "layer_name", "layer_type", "layer_output_shape", "layer_allocated_bytes", "layer_peak_bytes"}};
+  for (const auto& layer : model.layers) {
+    append(table.rows.emplace_back(layer_cells(model, layer)),
+           {{layer.type},
+            Cell::words(layer.output_shape ? shape_text(*layer.output_shape) : ""),
+            Cell::whole(layer.allocated_bytes),
+            Cell::whole(layer.peak_bytes)});
+  }
+  return table;
+}
+
+std::string shapes_text(const Operator& op) {
+  constexpr std::size_t max_listed = 6;
+  if (!op.shapes) return "varies";
+  std::vector<std::string> listed;
+  for (const auto& shape : *op.shapes) {
+    if (listed.size() == max_listed) {
+      listed.push_back(fmt::format("{} more", op.shapes->size() - max_listed));
+      break;
+    }
+    listed.push_back(shape_text(shape));
+  }
+  return fmt::format("{}", fmt::join(listed, ", "));
+}
+
+Table ops_table(const Model& model) {
+  Table table{"Operators",
+              {"layer_index", "layer_name", "op_name", "op_input_shapes", "op_dtype", "op_layout", "op_backend",
+               "op_calls", "op_duration (us)", "op_flops", "op_read_bytes", "op_write_bytes"}};
+  for (const auto& layer : model.layers) {
+    for (const auto& op : layer.operators) {
+      append(table.rows.emplace_back(layer_cells(model, layer)), {{op.name},
+                                                                  Cell::words(shapes_text(op)),
+                                                                  dtype_cell(op.dtype),
+                                                                  Cell::words(op.layout),
+                                                                  Cell::words(op.backend),
+                                                                  Cell::decimal(op.calls),
+                                                                  Cell::micros(op.duration_ns),
+                                                                  Cell::whole(part(op.work, &Work::flops)),
+                                                                  Cell::whole(part(op.work, &Work::read_bytes)),
+                                                                  Cell::whole(part(op.work, &Work::write_bytes))});
+    }
+  }
+  return table;
+}
+
+}  // namespace
+
+Table models_table(std::span<const Model> models) {
+  Table table{"Models",
+              {"model_name", "model_input_shape", "model_steps", "model_warmup_steps", "model_median_duration (us)",
+               "model_p95_duration (us)", "model_first_step_duration (us)", "model_between_steps_duration (us)",
+               "model_inputs_per_second"}};
+  add_xsp_columns(table, "model");
+  for (const auto& model : models) {
+    Row& row = table.rows.emplace_back(Row{{model.label},
+                                           Cell::words(model.input ? shape_text(model.input->shape) : ""),
+                                           Cell::whole(static_cast<double>(model.steps)),
+                                           Cell::whole(static_cast<double>(model.warmup_steps)),
+                                           Cell::micros(model.spread.median_ns),
+                                           Cell::micros(model.spread.p95_ns),
+                                           Cell::micros(model.first_step_ns),
+                                           Cell::micros(part(model.between, &BetweenSteps::duration_ns)),
+                                           Cell::decimal(model.inputs_per_s)});
+    append(row, xsp_cells(model));
+  }
+  return table;
+}
+
+std::span<const ModelTable> model_tables() {
+  static constexpr std::array<ModelTable, 6> tables{{{"layers", layers_table},
+                                                     {"tree", tree_table},
+                                                     {"types", types_table},
+                                                     {"roofline", roofline_table},
+                                                     {"memory", memory_table},
+                                                     {"ops", ops_table}}};
+  return tables;
+}
+
+const ModelTable& model_table(std::string_view name) {
+  const auto tables = model_tables();
+  return *std::find_if(tables.begin(), tables.end(), [&](const ModelTable& table) { return table.name == name; });
+}
+
+std::vector<std::string> table_names() {
+  std::vector<std::string> names{std::string(models_table_name)};
+  for (const auto& table : model_tables()) names.emplace_back(table.name);
+  return names;
+}
+
+void write_csv_table(const Profile& profile, std::string_view name, std::ostream& out) {
+  write_csv(name == models_table_name
+                ? models_table(profile.models)
+                : model_table(name).build(profile.models.empty() ? Model{} : profile.models.front()),
+            out);
+}
+
+Table peaks_table(const Peaks& peaks) {
+  Table table{"Peaks", {"Roof", "Peak", "Detail"}};
+  if (peaks.threads > 0) table.title += " on " + counted(peaks.threads, "thread");
+  if (!peaks.processor.empty()) table.title += " of " + peaks.processor;
+  for (const auto& peak : peaks.compute) {
+    table.rows.push_back({{std::string(peak.dtype == DType::unknown ? "any type" : name_of(peak.dtype))},
+                          Cell::figure(scaled_text(peak.flops_per_s, "FLOP/s")),
+                          Cell::words(peak.instructions)});
+  }
+  for (const auto& level : peaks.memory) {
+    std::string detail = scaled_text(level.read_bytes_per_s, "B/s") + " reading only";
+    if (level.capacity_bytes) detail += "; holds " + scaled_text(*level.capacity_bytes, "B");
+    table.rows.push_back({{level.name}, Cell::figure(scaled_text(level.bytes_per_s, "B/s")), {detail}});
+  }
+  return table;
+}
+
+}  // namespace layerprof

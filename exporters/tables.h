@@ -1,0 +1,28 @@
+// The tables that `--table` names. Scripts rely on their columns: add at the end, and never to `layers`.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "layerprof/profile.h"
+#include "table.h"
+
+namespace layerprof {
+
+inline constexpr std::string_view models_table_name = "models";
+Table models_table(std::span<const Model> models);
+
+struct ModelTable {
+  std::string_view name;
+  Table (*build)(const Model&);
+};
+
+// Those that are made for each model, in the report's order.
+std::span<const ModelTable> model_tables();
+// `name` must be one of theirs.
+const ModelTable& model_table(std::string_view name);
+
+Table peaks_table(const Peaks& peaks);
+
+}  // namespace layerprof

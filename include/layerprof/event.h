@@ -1,0 +1,126 @@
+// What collectors produce and aggregators consume: facts, with no analysis in them.
+//
+// Begin, End, Allocation, Release, Usage and Settings belong to the thread that the latest Thread event named, and
+// come in the order in which they happened on it. Threads may come in any order, whole or interleaved. Times are
+// nanoseconds on one monotonic clock, from 0 to max_time_ns.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "layerprof/peaks.h"
+#include "layerprof/value.h"
+
+namespace layerprof {
+
+inline constexpr std::int64_t max_time_ns = std::int64_t{1} << 62;
+
+struct Thread {
+  std::int64_t pid = 0;
+  std::int64_t tid = 0;
+  std::int64_t serial = 0;  // tells apart threads to which the system gave the same ids
+
+  auto operator<=>(const Thread&) const = default;
+};
+
+// Stored in recordings: append, never reorder.
+enum class SpanKind : std::uint8_t {
+  layer,  // a part of a model
+  range,  // a region that the user named
+  op,     // an operator of the framework
+};
+inline constexpr auto span_kind_names = std::to_array<std::string_view>({"layer", "range", "op"});
+
+// What stays the same from one call to the next.
+struct Span {
+  SpanKind kind = SpanKind::layer;
+  std::string name;  // a layer's attribute path; the class for a root
+  std::string type;
+  std::string owner;                       // the class of the model that the path starts from; empty for a root
+  std::int64_t instance = 0;               // tells apart the models of a process
+  std::optional<std::int64_t> parameters;  // of the layer and all it holds, shared ones once
+  std::optional<std::int64_t> parameter_bytes;
+};
+
+// Spans nest. `inputs` and `outputs` are null where they were not recorded.
+struct Begin {
+  std::int64_t time_ns = 0;
+  std::shared_ptr<const Span> span;
+  std::shared_ptr<const Values> inputs;
+};
+
+struct End {
+  std::int64_t time_ns = 0;
+  std::shared_ptr<const Values> outputs;
+  bool failed = false;  // left by an exception
+};
+
+struct Allocation {
+  std::uint64_t address = 0;
+  std::int64_t bytes = 0;
+};
+
+struct Release {
+  std::uint64_t address = 0;
+};
+
+// Running totals, sampled just inside both ends of a span.
+struct Usage {
+  std::int64_t process_faults = 0;
+  std::int64_t thread_faults = 0;
+  std::int64_t thread_system_ns = 0;
+  std::int64_t thread_cpu_ns = 0;  // user and system
+};
+
+// Holds for the spans that end after it.
+struct Settings {
+  int threads = 0;        // that an operator may use; 0 is unknown
+  bool operators = true;  // whether operators and allocations are being recorded
+};
+
+// Something about the whole run, such as "torch" and its version. docs/recording.md lists the keys.
+struct Fact {
+  std::string key;
+  std::string value;
+};
+
+// Something that the reader of a report should know. Scripts may rely on `code`.
+struct Note {
+  std::string code;
+  std::string message;
+
+  bool operator==(const Note&) const = default;
+};
+
+// How to analyse a run. As an event it comes before the first span, and gives the defaults of later reports.
+struct Options {
+  std::optional<int> warmup;
+  std::optional<std::string> step;
+  std::optional<double> peak_flops;
+  std::optional<double> peak_bandwidth;
+  std::vector<std::string> formulas;
+};
+
+using Event = std::variant<Thread, Begin, End, Allocation, Release, Usage, Settings, Fact, Note, Peaks, Options>;
+
+using EventSink = std::function<void(const Event&)>;
+
+// Plays an input from its start. Every call gives the same events, so an analysis can take several passes and keep
+// none of them in memory.
+using EventSource = std::function<void(const EventSink&)>;
+
+// Makes one visitor for an Event from several lambdas.
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <typename... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace layerprof

@@ -1,0 +1,87 @@
+// Figures as people read them, the same in findings, notes and summaries. Tables and JSON keep plain numbers.
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "layerprof/value.h"
+
+namespace layerprof {
+
+// Three significant digits, and never an exponent.
+inline std::string short_number(double value) {
+  const double size = std::abs(value);
+  return fmt::format("{:.{}f}", value, size >= 99.95 || size == 0 ? 0 : size >= 9.995 ? 1 : 2);
+}
+
+inline std::string duration_text(double ns) {
+  if (ns >= 999.5e6) return short_number(ns / 1e9) + " s";
+  if (ns >= 999.5e3) return short_number(ns / 1e6) + " ms";
+  return short_number(ns / 1e3) + " µs";
+}
+
+// With a decimal prefix: "8.18 GFLOP".
+inline std::string scaled_text(double value, std::string_view unit) {
+  constexpr auto prefixes = std::to_array<std::string_view>({"", "k", "M", "G", "T", "P"});
+  std::size_t prefix = 0;
+  for (; value >= 999.5 && prefix + 1 < prefixes.size(); ++prefix) value /= 1000;
+  return fmt::format("{} {}{}", prefix == 0 ? fmt::format("{:.0f}", value) : short_number(value), prefixes[prefix],
+                     unit);
+}
+
+inline std::string count_text(double count) {
+  std::string digits = fmt::format("{:.0f}", std::max(count, 0.0));
+  for (auto at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, ",");
+  return digits;
+}
+
+// "1 step", "1,200 steps".
+inline std::string counted(double count, std::string_view noun) {
+  const std::string number = count_text(count);
+  return fmt::format("{} {}{}", number, noun, number == "1" ? "" : noun.ends_with("s") ? "es" : "s");
+}
+
+inline double share_of(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+inline std::string percent_text(double part, double whole) {
+  const double percent = 100 * share_of(part, whole);
+  return percent > 0 && percent < 0.5 ? "under 1%" : fmt::format("{:.0f}%", percent);
+}
+
+inline std::string shape_text(const Shape& shape) {
+  return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "×"));
+}
+
+// Whether the strides are those of a dense tensor whose dimensions vary fastest in the given order.
+inline bool is_dense_in_order(const Tensor& tensor, const std::vector<std::size_t>& fastest_first) {
+  double expected = 1;
+  for (const auto dim : fastest_first) {
+    if (tensor.shape[dim] != 1 && static_cast<double>(tensor.strides[dim]) != expected) return false;
+    expected *= static_cast<double>(tensor.shape[dim]);
+  }
+  return true;
+}
+
+inline std::string_view layout_of(const Tensor& tensor) {
+  if (tensor.storage != Storage::strided) return storage_names[static_cast<std::size_t>(tensor.storage)];
+  if (!tensor.lengths.empty()) return "nested";
+  std::vector<std::size_t> order;
+  for (auto dim = tensor.strides.size(); dim > 0; --dim) order.push_back(dim - 1);
+  if (is_dense_in_order(tensor, order)) return "contiguous";
+  if (order.size() < 4) return "strided";
+  std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+  return is_dense_in_order(tensor, order) ? "channels_last" : "strided";
+}
+
+// Users' text on one line, with nothing in it that a terminal would obey.
+inline std::string printable(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, ' ');
+  return text;
+}
+
+}  // namespace layerprof

@@ -1,0 +1,29 @@
+add_library(layerprof_peaks STATIC
+  peaks/flop_kernels_arm.cpp
+  peaks/flop_kernels_x86.cpp
+  peaks/measure.cpp
+  peaks/memory_kernels.cpp
+  peaks/topology.cpp)
+target_link_libraries(layerprof_peaks PUBLIC layerprof_types Threads::Threads)
+# A debug build must measure the same machine.
+set_source_files_properties(peaks/memory_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+
+add_executable(layerprof
+  child.cpp
+  doctor.cpp
+  installation.cpp
+  main.cpp
+  output_folder.cpp
+  peaks/store.cpp
+  progress.cpp
+  recorded_run.cpp
+  report.cpp
+  run.cpp)
+target_include_directories(layerprof PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(layerprof PRIVATE LAYERPROF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(layerprof PRIVATE
+  layerprof_aggregators layerprof_collectors layerprof_exporters layerprof_peaks CLI11::CLI11)
+if(LAYERPROF_SELF_CONTAINED)
+  target_link_options(layerprof PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+install(TARGETS layerprof DESTINATION bin)

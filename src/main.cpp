@@ -1,0 +1,142 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "child.h"
+#include "commands.h"
+#include "exporters/export.h"
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+constexpr int bad_usage_status = 2;
+
+template <typename T>
+CLI::Option* add_optional(CLI::App& app, const std::string& name, std::optional<T>& value, const std::string& help) {
+  return app.add_option_function<T>(
+      name, [&value](const T& given) { value = given; }, help);
+}
+
+CLI::Validator at_least(int lowest) { return CLI::Range(lowest, 1'000'000'000).description(""); }
+
+// 989e12 or 989T.
+void add_peak(CLI::App& app, const std::string& name, std::optional<double>& value, const std::string& help) {
+  const std::map<std::string, double> factors{{"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}, {"p", 1e15}};
+  add_optional(app, name, value, help)
+      ->type_name("RATE")
+      ->transform(CLI::AsNumberWithUnit(factors).description(""))
+      ->check(CLI::Range(1.0, 1e30).description(""));
+}
+
+void add_analysis_options(CLI::App& app, Options& options) {
+  add_optional(app, "--warmup", options.warmup, "Steps of each model to leave out (default: 1, if it has more)")
+      ->type_name("N")
+      ->check(at_least(0));
+  add_optional(app, "--step", options.step, "Take this layer, layer type or range as the step")->type_name("NAME");
+  add_peak(app, "--peak-flops", options.peak_flops, "Flops a second, in place of the measured peaks: 210G, 9.89e14");
+  add_peak(app, "--peak-bandwidth", options.peak_bandwidth, "Bytes a second, in place of the measured ones: 40G");
+  app.add_option("--formula", options.formulas,
+                 "Cost of a custom operator: 'lib::op.matmul_flops=2*numel(out0)*in0[-1]'")
+      ->type_name("OP.FIGURE=EXPR")
+      ->allow_extra_args(false);
+}
+
+CLI::App* add_run(CLI::App& app, RunRequest& request) {
+  auto* command = app.add_subcommand("run", "Profile a program: layerprof run -- python infer.py");
+  command
+      ->add_option("-o,--output", request.folder, "Folder for the recording and the reports (default: layerprof-out)")
+      ->type_name("DIR");
+  add_analysis_options(*command, request.options);
+  command->prefix_command();
+  command->footer("The command follows the options, after `--`.");
+  return command;
+}
+
+CLI::App* add_report(CLI::App& app, ReportRequest& request) {
+  auto* command = app.add_subcommand("report", "Make a report from a recording");
+  command->add_option("input", request.input, "A run's folder, or JSON lines from `dump` (- for stdin)")->required();
+  command->add_option("--format", request.format, "Default: md")
+      ->transform(CLI::IsMember({"md", "json", "csv", "folded"}, CLI::ignore_case));
+  add_optional(*command, "--table", request.table, "Print one table, as md or csv")
+      ->transform(CLI::IsMember(table_names(), CLI::ignore_case));
+  add_optional(*command, "--depth", request.depth, "Count deeper layers in their ancestors; the root is at 0")
+      ->type_name("N")
+      ->check(at_least(0));
+  add_optional(*command, "--model", request.model, "Only this row of the models table, from 1")
+      ->type_name("N")
+      ->check(at_least(1));
+  add_optional(*command, "-o,--output", request.output, "Write here, not to stdout")->type_name("FILE");
+  add_analysis_options(*command, request.options);
+  return command;
+}
+
+CLI::App* add_doctor(CLI::App& app, DoctorRequest& request) {
+  auto* command = app.add_subcommand("doctor", "Show what this machine can measure, and the fix for what it cannot");
+  command->add_option("--python", request.python, "The interpreter that runs your model (default: python3)")
+      ->type_name("PATH");
+  command->add_flag("--remeasure", request.remeasure, "Forget the cached peaks");
+  return command;
+}
+
+int dispatch(std::vector<std::string> arguments) {
+  CLI::App app("Shows which layers of a model take the time, and what limits each.", "layerprof");
+  app.set_version_flag("--version", "layerprof " LAYERPROF_VERSION);
+  app.require_subcommand(0, 1);
+  RunRequest run_request;
+  ReportRequest report_request;
+  DoctorRequest doctor_request;
+  std::filesystem::path dump_input;
+  const auto* run_command = add_run(app, run_request);
+  const auto* report_command = add_report(app, report_request);
+  const auto* doctor_command = add_doctor(app, doctor_request);
+  auto* dump_command = app.add_subcommand("dump", "Print a recording as JSON lines");
+  dump_command->add_option("input", dump_input, "A run's folder")->required();
+
+  // The user's command is kept from the parser, which would read lists and options into it.
+  const auto separator = std::find(arguments.begin(), arguments.end(), "--");
+  if (separator != arguments.end() && arguments.front() == "run") {
+    run_request.command.assign(separator + 1, arguments.end());
+    arguments.erase(separator, arguments.end());
+  }
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw Error(fmt::format("{}; see --help", error.what()));
+  }
+
+  if (*run_command) {
+    const auto stray = run_command->remaining();
+    if (!stray.empty() && stray.front().starts_with('-'))
+      throw Error(fmt::format("unknown option {}; see --help", stray.front()));
+    if (!stray.empty() || run_request.command.empty()) {
+      throw Error("give the command after `--`, as in: layerprof run -- python infer.py");
+    }
+    exit_like(run(run_request));
+  } else if (*report_command) {
+    report(report_request);
+  } else if (*dump_command) {
+    dump(dump_input);
+  } else if (*doctor_command) {
+    doctor(doctor_request);
+  } else {
+    std::cerr << app.help();
+    return bad_usage_status;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace layerprof
+
+int main(int count, char** arguments) {
+  using namespace layerprof;
+  try {
+    return dispatch({arguments + 1, arguments + count});
+  } catch (const std::exception& error) {
+    std::cerr << "layerprof: " << printable(error.what()) << '\n';
+    const auto* launch = dynamic_cast<const LaunchError*>(&error);
+    return launch ? launch->exit_status() : bad_usage_status;
+  }
+}

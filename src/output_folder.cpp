@@ -1,0 +1,102 @@
+#include "output_folder.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <tuple>
+
+#include "collectors/recording/reader.h"
+#include "layerprof/error.h"
+
+namespace layerprof {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Says that the reports beside it are layerprof's. It is also the lock, and holds the reserve.
+constexpr std::string_view marker_file = ".layerprof";
+constexpr std::array reports{markdown_file, json_file, folded_file};
+constexpr rlim_t reserve_bytes = 2 << 20;
+
+std::vector<std::pair<fs::path, std::uint64_t>> recorded_files(const fs::path& folder) {
+  std::vector<std::pair<fs::path, std::uint64_t>> files;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() != recording::file_extension) continue;
+    if (const auto header = recording::read_header(entry.path())) files.emplace_back(entry.path(), header->run);
+  }
+  return files;
+}
+
+void require_unless_full(int error, const fs::path& path) {
+  if (error == 0 || error == ENOSPC || error == EDQUOT) return;
+  throw Error(fmt::format("{}: {}; give -o a folder that you can write to", path.string(), std::strerror(error)));
+}
+
+}  // namespace
+
+OutputFolder::OutputFolder(const fs::path& path) : path_(fs::absolute(path)) {
+  std::error_code error;
+  if (!fs::exists(path_ / marker_file, error) && recorded_files(recording()).empty()) {
+    for (const auto report : reports) {
+      if (!fs::exists(path / report, error)) continue;
+      throw Error(fmt::format("{}: layerprof did not write this file and will not replace it; give -o another folder",
+                              (path / report).string()));
+    }
+  }
+  fs::create_directories(recording(), error);
+  require_unless_full(error.value(), path);
+  if (error) return;
+  require_unless_full(access(recording().c_str(), W_OK) == 0 ? 0 : errno, path / recording_folder);
+  marker_ = open((path_ / marker_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  require_unless_full(marker_ < 0 ? errno : 0, path);
+  if (flock(marker_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(marker_);
+    throw Error(fmt::format("{}: another layerprof run is writing there; give -o another folder", path.string()));
+  }
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  // Not where that would take the room that the recording needs.
+  if (limit.rlim_cur >= reserve_bytes && fs::space(path_, error).available >= 2 * reserve_bytes) {
+    std::ignore = posix_fallocate(marker_, 0, reserve_bytes);
+  }
+}
+
+OutputFolder::~OutputFolder() {
+  release_reserve();
+  close(marker_);
+}
+
+void OutputFolder::release_reserve() const { std::ignore = ftruncate(marker_, 0); }
+
+void OutputFolder::remove_earlier_runs(std::uint64_t run) const {
+  std::error_code ignored;
+  for (const auto report : reports) fs::remove(path_ / report, ignored);
+  for (const auto& [file, its_run] : recorded_files(recording())) {
+    if (its_run != run) fs::remove(file, ignored);
+  }
+}
+
+void write_file(const fs::path& file, const std::function<void(std::ostream&)>& write) {
+  std::error_code error;
+  // A device, a pipe or a link is written through.
+  const auto type = fs::symlink_status(file, error).type();
+  const bool replace = type == fs::file_type::regular || type == fs::file_type::not_found;
+  const fs::path partial = replace ? fs::path(fmt::format("{}.{}.partial", file.string(), getpid())) : file;
+  std::ofstream out(partial, std::ios::binary);
+  if (out) write(out);
+  if (out) out.close();
+  if (out && (!replace || std::rename(partial.c_str(), file.c_str()) == 0)) return;
+  const std::string cause = std::strerror(errno);
+  if (replace) fs::remove(partial, error);
+  throw Error(fmt::format("cannot write {}: {}", file.string(), cause));
+}
+
+}  // namespace layerprof

@@ -1,0 +1,43 @@
+// The folder of one run. It replaces what an earlier run wrote there, and touches nothing else.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <ostream>
+#include <string_view>
+
+namespace layerprof {
+
+inline constexpr std::string_view markdown_file = "report.md";
+inline constexpr std::string_view json_file = "report.json";
+inline constexpr std::string_view folded_file = "layers.folded";
+inline constexpr std::string_view recording_folder = "recording";
+
+class OutputFolder {
+ public:
+  // Throws Error if another run is using it, if it holds a report that layerprof did not write, or if it cannot be
+  // made. A full disk is no error here: the program must still run.
+  explicit OutputFolder(const std::filesystem::path& path);
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+  ~OutputFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path recording() const { return path_ / recording_folder; }
+
+  // Once the new run has started, so that a mistyped command loses nothing.
+  void remove_earlier_runs(std::uint64_t run) const;
+
+  // Disk space is held back while the program runs, so that a recording that fills the disk leaves room for a report.
+  void release_reserve() const;
+
+ private:
+  std::filesystem::path path_;
+  int marker_ = -1;
+};
+
+// The file is replaced whole or not at all. Throws Error.
+void write_file(const std::filesystem::path& file, const std::function<void(std::ostream&)>& write);
+
+}  // namespace layerprof

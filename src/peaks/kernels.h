@@ -1,0 +1,35 @@
+// The inner loops of the peak measurements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "layerprof/value.h"
+
+namespace layerprof::peaks {
+
+// Independent multiply-adds on registers alone. They are assembly, because a compiler's loop that spills a register
+// reads less than half of the peak.
+struct FlopKernel {
+  bool supported;  // by this processor
+  DType dtype;
+  const char* instructions;
+  double flops_per_iteration;
+  void (*run)(std::uint64_t iterations);
+};
+
+std::vector<FlopKernel> flop_kernels();
+
+// `bytes` is a multiple of memory_block_bytes, and `data` is aligned to it.
+inline constexpr std::size_t memory_block_bytes = 4096;
+
+struct MemoryKernel {
+  bool writes;
+  double traffic_per_byte;  // of the buffer; reads and writes both count
+  void (*run)(std::byte* data, std::size_t bytes);
+};
+
+std::vector<MemoryKernel> memory_kernels();
+
+}  // namespace layerprof::peaks

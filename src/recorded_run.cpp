@@ -1,0 +1,82 @@
+#include "recorded_run.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "aggregators/aggregate.h"
+#include "child.h"
+#include "collectors/recording/encoder.h"
+#include "collectors/recording/event_json.h"
+#include "collectors/recording/reader.h"
+#include "installation.h"
+#include "peaks/store.h"
+#include "progress.h"
+
+namespace layerprof {
+namespace {
+
+// Later runs have larger ones.
+std::uint64_t new_run_id() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+std::string python_path() {
+  const char* inherited = std::getenv("PYTHONPATH");
+  // An empty entry would mean the working directory.
+  return python_shim_folder().string() + (inherited && *inherited != '\0' ? fmt::format(":{}", inherited) : "");
+}
+
+}  // namespace
+
+RecordedRun::RecordedRun(const std::filesystem::path& folder, const std::vector<std::string>& command,
+                         const Options& options)
+    : folder_(folder),
+      cache_(cache_folder(folder_.path() / "cache")),
+      destination_{folder_.recording().string(), new_run_id()},
+      file_(destination_, 0, 0) {
+  store(options);
+  store(Fact{"layerprof", LAYERPROF_VERSION});
+  std::optional<Child> child;
+  try {
+    child.emplace(command,
+                  std::map<std::string, std::string>{{"PYTHONPATH", python_path()},
+                                                     {"LAYERPROF_CACHE", cache_.string()},
+                                                     {recording::folder_variable, destination_.folder},
+                                                     {recording::run_variable, std::to_string(destination_.run)}});
+  } catch (const Error&) {
+    std::remove(file_.path().c_str());
+    throw;
+  }
+  folder_.remove_earlier_runs(destination_.run);
+  wait_status_ = child->wait();
+  folder_.release_reserve();
+  if (const auto failure = describe_failure(wait_status_); !failure.empty()) {
+    store(Note{"program_failed", fmt::format("The program {}; only its finished steps are reported.", failure)});
+  }
+}
+
+void RecordedRun::store(const Event& event) {
+  file_.append(recording::Encoder().tag(recording::RecordType::json).raw(recording::event_to_json(event)).bytes());
+}
+
+Profile RecordedRun::analyse() {
+  if (file_.error() != 0) {
+    throw Error(fmt::format("cannot record in {}: {}; the program ran all the same", destination_.folder,
+                            std::strerror(file_.error())));
+  }
+  const EventSource source = with_progress(recording::open_recording(folder_.recording()));
+  Survey found = survey(source, {});
+  if (!found.options.peak_flops || !found.options.peak_bandwidth) {
+    for (const auto& event : peaks::obtain(cache_, found.thread_counts())) {
+      store(event);
+      if (const auto* measured = std::get_if<Peaks>(&event)) found.peaks.push_back(*measured);
+      if (const auto* note = std::get_if<Note>(&event)) found.notes.push_back(*note);
+    }
+  }
+  return aggregate(source, found);
+}
+
+}  // namespace layerprof

@@ -1,0 +1,35 @@
+// One run of a command under the collectors, from its launch to its Profile.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "collectors/recording/file_writer.h"
+#include "layerprof/profile.h"
+#include "output_folder.h"
+
+namespace layerprof {
+
+class RecordedRun {
+ public:
+  // Returns when the command has ended. Throws Error before it starts, and nothing after.
+  RecordedRun(const std::filesystem::path& folder, const std::vector<std::string>& command, const Options& options);
+
+  int wait_status() const { return wait_status_; }
+  const OutputFolder& folder() const { return folder_; }
+
+  // Adds the machine's peaks to the recording first, so that a report made elsewhere is the same. Throws Error.
+  Profile analyse();
+
+ private:
+  void store(const Event& event);
+
+  OutputFolder folder_;
+  std::filesystem::path cache_;
+  recording::Destination destination_;
+  recording::FileWriter file_;
+  int wait_status_ = 0;
+};
+
+}  // namespace layerprof

@@ -182,7 +182,7 @@ class Aggregator {
     if (model.on_cpu && !model.minor && !is_one_step()) {
       const auto& roofline = trees_[index].roofline();
       model.findings =
-          diagnose({model, evidence, planned.thread_faults, roofline ? roofline->peaks().page_fault_ns : std::nullopt});
+          diagnose({model, evidence, roofline ? roofline->peaks().page_fault_ns : std::nullopt});
     }
     return model;
   }

@@ -15,13 +15,15 @@ std::optional<Finding> allocator_churn(const Symptoms& symptoms) {
   constexpr double largest_mmap_threshold_bytes = 32 << 20;  // glibc accepts none higher
   const Model& model = symptoms.model;
   // A first step faults its memory in whatever the allocator does.
-  if (model.warmup_steps == 0 || !model.page_faults || !model.system_ns || !symptoms.thread_faults) return std::nullopt;
+  if (model.warmup_steps == 0 || !model.page_faults || !model.system_ns) return std::nullopt;
   // Memory that a step keeps has to be faulted in, too; only what it frees again is churn.
   const double churned = std::min(*model.page_faults, symptoms.evidence.freed_bytes / page_bytes);
   if (churned < min_faults) return std::nullopt;
-  // The kernel samples system time at its tick, so over a short run the measured cost of a fault is the better guide.
-  const double fault_time_ns =
-      symptoms.page_fault_ns ? *symptoms.thread_faults * *symptoms.page_fault_ns : *model.system_ns;
+  // System time is sampled at the kernel's tick and misses the caches that faults flush, so the measured cost of a fault
+  // is the better guide. Threads overlap their faults only in part, hence the cap.
+  const double fault_time_ns = symptoms.page_fault_ns
+                                   ? std::min(*model.page_faults * *symptoms.page_fault_ns, model.duration_ns / 2)
+                                   : *model.system_ns;
   const bool huge = symptoms.evidence.largest_allocation_bytes >= largest_mmap_threshold_bytes;
   return Finding{
       .code = "allocator_churn",
@@ -86,12 +88,15 @@ std::optional<Finding> batch_norm_folding(const Symptoms& symptoms) {
 std::optional<Finding> python_overhead(const Symptoms& symptoms) {
   // Recording adds to the time outside operators, so the bar is well above what it alone would reach.
   constexpr double min_share = 0.4;
-  constexpr double small_op_ns = 20'000;
+  // More than this for each call is not the framework's own Python.
+  constexpr double max_framework_ns = 100'000;
   const Model& model = symptoms.model;
   double op_ns = 0;
   double op_calls = 0;
+  double layer_calls = 0;
   double dispatch_ns = 0;
   for (const auto& layer : model.layers) {
+    layer_calls += layer.calls;
     for (const auto& op : layer.operators) {
       op_ns += op.duration_ns;
       op_calls += op.calls;
@@ -104,7 +109,7 @@ std::optional<Finding> python_overhead(const Symptoms& symptoms) {
   if (!model.known_work || python_ns + dispatch_ns < min_share * model.duration_ns) return std::nullopt;
 
   Finding finding{.code = "python_overhead", .estimated_saving_ns = python_ns};
-  if (python_ns > small_op_ns * (op_calls + static_cast<double>(model.layers.size()))) {
+  if (python_ns > max_framework_ns * (op_calls + layer_calls)) {
     const auto outside_ops_ns = [](const Layer& layer) {
       double duration_ns = layer.duration_ns;
       for (const auto& op : layer.operators) duration_ns -= op.duration_ns;

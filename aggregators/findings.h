@@ -12,7 +12,6 @@ namespace layerprof {
 struct Symptoms {
   const Model& model;
   Evidence evidence;
-  std::optional<double> thread_faults;
   std::optional<double> page_fault_ns;
 };
 

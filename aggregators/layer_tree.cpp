@@ -20,9 +20,11 @@ std::optional<double> throughput(const std::optional<Work>& work, double duratio
   return work && duration_ns > 0 ? std::optional(work->flops / duration_ns) : std::nullopt;
 }
 
-std::string overhead_cause(const Layer& layer) {
-  // Dispatching an operator and making its result takes microseconds, whatever its size.
-  constexpr double small_op_ns = 20'000;
+std::string overhead_cause(const Layer& layer, double roofline_ns) {
+  // Dispatching an operator and making its result takes microseconds whatever its size, and up to a hundred with cold
+  // caches on a slow machine.
+  constexpr double small_work_ns = 2'000;
+  constexpr double max_dispatch_ns = 100'000;
   double op_ns = 0;
   double op_calls = 0;
   for (const auto& op : layer.operators) {
@@ -30,7 +32,7 @@ std::string overhead_cause(const Layer& layer) {
     op_calls += op.calls;
   }
   if (2 * op_ns < layer.duration_ns) return "Python";
-  return op_ns < small_op_ns * op_calls ? "dispatch" : "";
+  return roofline_ns < small_work_ns * op_calls && op_ns < max_dispatch_ns * op_calls ? "dispatch" : "";
 }
 
 }  // namespace
@@ -195,7 +197,7 @@ Layer LayerTree::finish_layer(const Node& node, double step_weight_bytes) const 
   if (layer.work && context_.roofline && on_cpu_) {
     layer.roof =
         context_.roofline->roof(node.demand.per_step(steps), *layer.work, layer.duration_ns, step_weight_bytes);
-    if (layer.roof && layer.roof->bound == Bound::overhead) layer.roof->cause = overhead_cause(layer);
+    if (layer.roof && layer.roof->bound == Bound::overhead) layer.roof->cause = overhead_cause(layer, layer.roof->roofline_ns);
   }
   return layer;
 }

@@ -146,14 +146,12 @@ class Planner {
     model.spread = meter.spread();
     Indices kept;
     for (const auto at : middle_indices(durations_ns)) kept.push_back(steady[at]);
-    take_means(planned, kept);
+    take_means(model, kept);
     measure_gaps(planned, steady);
   }
 
-  void take_means(PlannedModel& planned, const Indices& kept) {
-    Model& model = planned.model;
-    planned.mean_steps = kept.size();
-    planned.thread_faults = model.page_faults = model.system_ns = 0;
+  void take_means(Model& model, const Indices& kept) {
+    model.page_faults = model.system_ns = 0;
     for (const auto index : kept) {
       plan_.roles[index].in_mean = true;
       model.duration_ns += step(index).duration_ns();
@@ -164,7 +162,6 @@ class Planner {
       };
       const bool concurrent = concurrent_pids_.contains(survey_.threads[step(index).thread].pid);
       add_known(model.page_faults, change(concurrent ? &Usage::thread_faults : &Usage::process_faults));
-      add_known(planned.thread_faults, change(&Usage::thread_faults));
       add_known(model.system_ns, change(&Usage::thread_system_ns));
     }
     model.duration_ns /= static_cast<double>(kept.size());

@@ -21,9 +21,7 @@ struct StepRole {
 
 struct PlannedModel {
   Model model;  // with all that the times of steps can tell, and no layers yet
-  std::size_t mean_steps = 0;
   std::size_t mean_gaps = 0;
-  std::optional<double> thread_faults;  // those of Model::page_faults that the calling thread took itself
 };
 
 struct Plan {

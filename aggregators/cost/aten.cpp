@@ -50,6 +50,7 @@ void add_free(Table& table) {
       "unsafe_split unsafe_split_with_sizes unsqueeze? view view_as _unsafe_view _reshape_alias view_as_real "
       "view_as_complex real imag conj _conj _neg_view meshgrid atleast_1d atleast_2d atleast_3d values indices "
       "_nested_view_from_buffer positive");
+  table.add("", "detach detach_", {});  // autograd reports them again, with no namespace
   // Allocations, and questions about a tensor.
   table.aten(
       "empty empty_like empty_strided empty_permuted new_empty new_empty_strided _empty_affine_quantized "

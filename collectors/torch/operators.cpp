@@ -35,14 +35,14 @@ void with_recorder(Action&& action) {
   }
 }
 
-bool admit(const void* token, bool in_worker) {
+bool admit(const void* token, bool (*in_worker)(), bool incidental) {
   if (!recording_operators.load(std::memory_order_relaxed)) return false;
   // What an operator hands to its worker threads is part of that operator.
-  if (!ThreadRecorder::existing() && (in_worker || !ThreadRecorder::current())) return false;
+  if (!ThreadRecorder::existing() && (in_worker() || !ThreadRecorder::current())) return false;
   bool admitted = false;
   with_recorder([&](ThreadRecorder& recorder) {
-    if (recorder.muted()) return;
-    admitted = recorder.in_op() || recorder.innermost_layer() || (!in_worker && python::notice_outside_call(recorder));
+    if (recorder.muted() || (incidental && recorder.in_op())) return;
+    admitted = recorder.in_op() || recorder.innermost_layer() || (!in_worker() && python::notice_outside_call(recorder));
     if (!admitted) recorder.mute(token);
   });
   return admitted;

@@ -16,26 +16,35 @@ namespace {
 
 const ProbeHost* host = nullptr;
 
-// The `out=` arguments at the end are written, not read, and are seen again as outputs. Asking for a schema copies it,
-// so the answer is kept by the address of the operator's name.
-std::size_t count_out_arguments(const at::RecordFunction& function) {
-  struct Entry {
-    const char* name;
-    std::size_t count;
-  };
-  thread_local std::array<Entry, 512> cache{};
+// Half of all calls are these, made by other operators to set up views and results. They do no work.
+bool is_incidental(std::string_view name) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"as_strided", "as_strided_", "empty", "empty_like", "empty_strided", "resize_", "resolve_conj", "expand", "t",
+       "transpose", "permute", "select", "slice", "narrow", "squeeze", "unsqueeze", "view", "_unsafe_view",
+       "_reshape_alias"});
+  constexpr std::string_view prefix = "aten::";
+  return name.starts_with(prefix) && std::find(names.begin(), names.end(), name.substr(prefix.size())) != names.end();
+}
+
+struct Traits {
+  const char* name = nullptr;
+  std::uint32_t out_arguments = 0;  // they come last, are written and not read, and are seen again as outputs
+  bool incidental = false;
+};
+
+// Asking for a schema copies it, so the answers are kept by the address of the operator's name.
+Traits traits_of(const at::RecordFunction& function, const char* name) {
+  thread_local std::array<Traits, 512> cache;
   constexpr std::size_t ways = 8;
-  const char* name = function.name();
-  const std::size_t home = reinterpret_cast<std::uintptr_t>(name) / 16 % (cache.size() - ways - 1);
-  Entry* entry = &cache[home];
-  while (entry != &cache[home + ways] && entry->name && entry->name != name) ++entry;
+  Traits* entry = &cache[reinterpret_cast<std::uintptr_t>(name) / 16 % (cache.size() - ways - 1)];
+  for (const Traits* last = entry + ways; entry != last && entry->name && entry->name != name;) ++entry;
   if (entry->name != name) {
     const auto schema = function.operator_schema();
-    if (!schema) return 0;
-    *entry = {name, 0};
-    for (const auto& argument : schema->arguments()) entry->count += argument.is_out() ? 1 : 0;
+    if (!schema) return {};
+    *entry = {name, 0, is_incidental(name)};
+    for (const auto& argument : schema->arguments()) entry->out_arguments += argument.is_out() ? 1 : 0;
   }
-  return entry->count;
+  return *entry;
 }
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
@@ -43,14 +52,15 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
     const std::string_view name = function.name();
     // Neither nests: the profiler's operators open and close ranges, and an asynchronous call ends on another thread.
     if (name.starts_with("profiler::") || function.isAsync()) return nullptr;
-    if (!host->admit(&function, at::in_parallel_region())) return nullptr;
+    const Traits traits = traits_of(function, name.data());
+ if (!host->admit(&function, at::in_parallel_region, traits.incidental)) return nullptr;
     // A DataLoader opens a range of its own, which is no step of the user's.
     const bool is_range = function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)");
     Encoder encoded;
     const auto inputs = function.inputs();
-    const auto read = inputs.size() - std::min(inputs.size(), count_out_arguments(function));
+    const auto read = inputs.size() - std::min<std::size_t>(inputs.size(), traits.out_arguments);
     for (const auto& input : inputs.slice(0, read)) encode_value(encoded, input);
-    host->begin(&function, is_range, function.name(), encoded.bytes().data(), encoded.bytes().size());
+    host->begin(&function, is_range, name.data(), encoded.bytes().data(), encoded.bytes().size());
   } catch (const std::exception& error) {
     host->fail(error.what());
   }

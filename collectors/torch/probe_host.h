@@ -8,8 +8,9 @@
 namespace layerprof::pytorch {
 
 struct ProbeHost {
-  // Whether to record a span. If not, end() must still be offered its token.
-  bool (*admit)(const void* token, bool in_worker);
+  // Whether to record a span. If not, end() must still be offered its token. An incidental operator is recorded
+  // only where no other operator called it.
+  bool (*admit)(const void* token, bool (*in_worker)(), bool incidental);
   void (*begin)(const void* token, bool is_range, const char* name, const char* inputs, std::size_t size);
   // The time, or -1 if the span is not open on this thread.
   std::int64_t (*end_time_ns)(const void* token);

@@ -1,0 +1,73 @@
+"""Runs workers side by side and times them in alternating rounds, since unpaired runs differ by 30%."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+LAYERPROF = os.environ.get("LAYERPROF", str(HERE.parents[1] / "build" / "bin" / "layerprof"))
+
+
+class Worker:
+    def __init__(self, arguments: Sequence[str], profiled: bool = False, shell_prefix: str = ":") -> None:
+        self.folder = tempfile.TemporaryDirectory()
+        self.log = Path(self.folder.name, "stderr")
+        command = [sys.executable, str(HERE / "worker.py"), *arguments]
+        if profiled:
+            command = [LAYERPROF, "run", "-o", self.folder.name, "--", *command]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                ["sh", "-c", f'{shell_prefix}; exec "$@"', "sh", *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def step(self, count: int) -> list[float]:
+        assert self.process.stdin and self.process.stdout
+        print(count, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(self.log.read_text())
+        time.sleep(0.03)  # until its OpenMP threads have stopped spinning
+        return [float(seconds) for seconds in json.loads(answer)]
+
+    def finish(self) -> Any:
+        """The report's costliest model, if it was profiled."""
+        self.process.communicate()
+        report = Path(self.folder.name, "report.json")
+        model = json.loads(report.read_text())["models"][0] if report.exists() else None
+        self.folder.cleanup()
+        return model
+
+
+def alternate(workers: Sequence[Worker], rounds: int, steps: int) -> list[list[float]]:
+    """Each worker's median step in each round."""
+    for worker in workers:
+        worker.step(3)
+    medians: list[list[float]] = [[] for _ in workers]
+    for turn in range(rounds):
+        for index in range(len(workers))[:: 1 if turn % 2 else -1]:
+            medians[index].append(statistics.median(workers[index].step(steps)))
+    for worker in workers:
+        worker.finish()
+    return medians
+
+
+def ratio_text(times: Sequence[float], baseline: Sequence[float]) -> str:
+    low, middle, high = statistics.quantiles([a / b for a, b in zip(times, baseline, strict=True)], n=4)
+    return f"{middle:.2f}× ({low:.2f} to {high:.2f})"
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (columns, ["---"] * len(columns), *rows):
+        print("| " + " | ".join(row) + " |", flush=True)
+    print()

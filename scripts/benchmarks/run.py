@@ -1,0 +1,103 @@
+"""The figures of docs/benchmarks.md. With no argument it runs them all, in about ten minutes."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from architectures import WORKLOADS
+from harness import LAYERPROF, Worker, alternate, print_table, ratio_text
+
+# Otherwise glibc gives memory back to the system or not by the luck of each process's heap, which moves a step more
+# than any profiler does.
+STEADY_HEAP = "export MALLOC_TRIM_THRESHOLD_=1073741824 MALLOC_MMAP_THRESHOLD_=33554432"
+
+
+def overhead(rounds: int) -> None:
+    rows = []
+    for model, steps in (("resnet50", 3), ("tiny-bert", 15)):
+        workers = [
+            Worker([model], shell_prefix=STEADY_HEAP),
+            Worker([model], profiled=True, shell_prefix=STEADY_HEAP),
+            Worker([model, "--torch-profiler"], shell_prefix=STEADY_HEAP),
+        ]
+        bare, ours, theirs = alternate(workers, rounds, steps)
+        rows.append([model, f"{statistics.median(bare) * 1e3:.1f} ms", ratio_text(ours, bare), ratio_text(theirs, bare)])
+    print_table(["Model", "Bare step", "layerprof", "torch.profiler"], rows)
+
+
+def accuracy(_rounds: int) -> None:
+    rows = []
+    for name in WORKLOADS:
+        worker = Worker([name], profiled=True)
+        own_us = statistics.mean(worker.step(10)[1:]) * 1e6
+        model = worker.finish()
+        highest = max(model["layers"], key=lambda layer: layer["percent_of_roof"] or 0)
+        uncosted_us = sum(op["duration_us"] for op in model["ops_without_formula"])
+        rows.append(
+            [
+                name,
+                f"{100 * (model['duration_us'] / own_us - 1):+.2f}%",
+                f"{100 * uncosted_us / model['duration_us']:.2f}%",
+                f"{highest['percent_of_roof']:.0f}% ({highest['type']})",
+            ]
+        )
+    print_table(["Model", "Step against its own timer", "Time with no formula", "Layer nearest its roof"], rows)
+
+
+LARGE_PRODUCTS = """
+import torch
+a, b = torch.randn(2, 2048, 2048)
+blocked_a, blocked_b = a.to_mkldnn(), b.to_mkldnn()
+for _ in range(20):
+    with torch.profiler.record_function("torch.mm"):
+        torch.mm(a, b)
+    with torch.profiler.record_function("oneDNN linear"):
+        torch._C._nn.mkldnn_linear(blocked_a, blocked_b)
+"""
+
+
+def roofs(_rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [LAYERPROF, "run", "-o", folder, "--", sys.executable, "-c", LARGE_PRODUCTS]
+        subprocess.run(command, check=True, capture_output=True)
+        models = json.loads(Path(folder, "report.json").read_text())["models"]
+    rows = [[m["name"], f"{m['gflops_per_second']:.0f}", f"{m['percent_of_roof']:.0f}%"] for m in models]
+    print_table(["2048³ float32 product", "GFLOP/s", "Of the measured peak"], rows)
+
+
+def advice(rounds: int) -> None:
+    """Applies the very snippets that the report gives for stock MobileNetV2."""
+    profiled = Worker(["mobilenet_v2"], profiled=True)
+    profiled.step(40)
+    model = profiled.finish()
+    findings = [finding for finding in model["findings"] if finding["snippet"]]
+
+    def worker_with(snippets: list[str]) -> Worker:
+        exports = [snippet for snippet in snippets if snippet.startswith("export ")]
+        changes = [f"--change={snippet}" for snippet in snippets if snippet not in exports]
+        return Worker(["mobilenet_v2", *changes], shell_prefix="; ".join(exports) or ":")
+
+    choices = [[], *([finding["snippet"]] for finding in findings), [finding["snippet"] for finding in findings]]
+    bare, *changed = alternate([worker_with(snippets) for snippets in choices], rounds, 5)
+    estimates = [f"{1 - finding['estimated_saving_us'] / model['duration_us']:.2f}×" for finding in findings]
+    labels = zip([*(finding["code"] for finding in findings), "all together"], [*estimates, ""], changed, strict=True)
+    rows = [[label, estimate, ratio_text(times, bare)] for label, estimate, times in labels]
+    print_table(["Change to MobileNetV2", "Estimated step", "Measured step"], rows)
+
+
+def main() -> None:
+    benchmarks = {function.__name__: function for function in (overhead, accuracy, roofs, advice)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", nargs="?", choices=benchmarks)
+    parser.add_argument("--rounds", type=int, default=30)
+    args = parser.parse_args()
+    for name in [args.name] if args.name else benchmarks:
+        benchmarks[name](args.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import LAYERPROF, ROOT, Runner
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache():
+    """The tests keep their probe and peaks in the build folder, away from the user's own."""
+    os.environ["LAYERPROF_CACHE"] = str(ROOT / "build" / "test-cache")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    subprocess.run([LAYERPROF, "doctor", "--python", sys.executable], check=True, capture_output=True)
+
+
+@pytest.fixture
+def runner(tmp_path):
+    return Runner(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_runner(tmp_path_factory):
+    return Runner(tmp_path_factory.mktemp("run"))

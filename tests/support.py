@@ -1,0 +1,132 @@
+"""Runs the real program, on real Python programs or on small hand-made recordings."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jsonschema
+
+ROOT = Path(__file__).resolve().parents[1]
+LAYERPROF = os.environ.get("LAYERPROF", str(ROOT / "build" / "bin" / "layerprof"))
+PROGRAMS = ROOT / "tests" / "programs"
+SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
+PREAMBLE = "import os, sys, time, torch\nfrom torch import nn\nfrom torch.profiler import record_function\n"
+
+
+def _no_constants(name):
+    raise AssertionError(f"{name} in JSON")
+
+
+class Report(dict):
+    """A report.json that fits the schema, and whose rows add up."""
+
+    def __init__(self, text):
+        super().__init__(json.loads(text, parse_constant=_no_constants))
+        SCHEMA.validate(self)
+        for model in self["models"]:
+            rows = [layer["duration_us"] for layer in model["layers"]]
+            assert min(rows) >= 0
+            assert abs(sum(rows) - model["duration_us"]) <= 1e-9 * model["duration_us"]
+
+    def model(self, name=None):
+        (model,) = [m for m in self["models"] if name in (None, m["name"], m["label"])]
+        return model
+
+    def layers(self, name=None):
+        return {layer["name"]: layer for layer in self.model(name)["layers"]}
+
+    def note(self, code):
+        return "\n".join(note["message"] for note in self["notes"] if note["code"] == code)
+
+    def findings(self, name=None):
+        return {finding["code"]: finding for finding in self.model(name)["findings"]}
+
+
+def calls(model):
+    return model["steps"] + model["warmup_steps"]
+
+
+class Runner:
+    def __init__(self, folder):
+        self.folder = folder
+        self.out = folder / "layerprof-out"
+
+    def __call__(self, *arguments, status=0, env=None, **options):
+        self.result = subprocess.run(
+            [LAYERPROF, *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=600,
+            **options,
+        )
+        assert self.result.returncode == status, self.result.stderr
+        return self.result
+
+    def error(self, *arguments):
+        (line,) = self(*arguments, status=2).stderr.splitlines()
+        return line
+
+    def saved(self):
+        return Report((self.out / "report.json").read_text())
+
+    def script(self, source, name="program.py"):
+        (self.folder / name).write_text(PREAMBLE + textwrap.dedent(source))
+        return self.folder / name
+
+    def profile(self, program, *arguments, flags=(), python=sys.executable, **options):
+        """`program` is a path, or source that follows PREAMBLE."""
+        path = program if isinstance(program, Path) else self.script(program)
+        self("run", *flags, "--", python, path, *arguments, **options)
+        return self.saved()
+
+    def text(self, trace, *flags):
+        return self("report", trace.save(self.folder), *flags).stdout
+
+    def analyse(self, trace, *flags):
+        return Report(self.text(trace, "--format", "json", *flags))
+
+
+def tensor(*shape, dtype="float32", **more):
+    return {"dtype": dtype, "shape": list(shape), **more}
+
+
+class Trace:
+    """Builds a recording as JSON lines. Times are in microseconds, and advance only when told to."""
+
+    def __init__(self):
+        self.events = [{"event": "recording", "version": 1}]
+        self.now = 0
+
+    def add(self, event, **fields):
+        self.events.append({"event": event, **fields})
+        return self
+
+    def wait(self, us):
+        self.now += us
+
+    @contextlib.contextmanager
+    def span(self, name, kind="layer", outputs=None, failed=False, **fields):
+        self.add("begin", time_ns=round(self.now * 1000), kind=kind, name=name, **fields)
+        yield
+        self.add("end", time_ns=round(self.now * 1000), outputs=outputs, failed=failed)
+
+    def call(self, name, us, kind="layer", **fields):
+        with self.span(name, kind, **fields):
+            self.wait(us)
+        return self
+
+    def op(self, name, us, inputs=(), output=None):
+        return self.call(name, us, "op", inputs=list(inputs), outputs=[output] if output else [])
+
+    def lines(self):
+        return "".join(json.dumps(event) + "\n" for event in self.events)
+
+    def save(self, folder):
+        (folder / "trace.jsonl").write_text(self.lines())
+        return folder / "trace.jsonl"

@@ -1,0 +1,106 @@
+"""Recordings as they reach `report`: old, re-saved, cut short or wrong."""
+
+import json
+import shutil
+
+import pytest
+
+from support import ROOT, Report, Trace, calls
+
+FIXTURES = ROOT / "tests" / "fixtures"
+HEADER = Trace().lines()
+BEGIN = '{"event": "begin", "time_ns": 0, "kind": "layer", "name": "net"%s}\n'
+END = '{"event": "end", "time_ns": 5}\n'
+
+
+def read(runner, content):
+    (runner.folder / "input").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Report(runner("report", "input", "--format", "json").stdout)
+
+
+@pytest.fixture
+def recording(runner):
+    folder = shutil.copytree(FIXTURES / "recording-v1", runner.folder / "copy")
+    return max(folder.iterdir(), key=lambda file: file.stat().st_size)
+
+
+def test_format_1_opens_whole(runner):
+    """The fixtures are frozen: a later format adds its own beside them."""
+    frozen = FIXTURES / "recording-v1.jsonl"
+    events = [json.loads(line) for line in runner("dump", FIXTURES / "recording-v1").stdout.splitlines()]
+    assert events[1:] == [json.loads(line) for line in frozen.read_text().splitlines()][1:]
+    model = read(runner, frozen.read_bytes()).model()
+    assert (model["name"], calls(model), model["matmul_flops"]) == ("Sequential", 3, 7776 + 2 * 144 * 2)
+
+
+def test_a_newer_format_is_refused_by_name(runner, recording):
+    data = bytearray(recording.read_bytes())
+    data[8] = 2
+    recording.write_bytes(data)
+    assert "format version 2" in runner.error("report", "copy")
+    (runner.folder / "new").write_text('{"event": "recording", "version": 2}\n')
+    assert "upgrade layerprof" in runner.error("report", "new")
+
+
+def test_a_truncated_recording_gives_its_whole_steps(runner, recording):
+    recording.write_bytes(recording.read_bytes()[:-200])
+    report = Report(runner("report", "copy", "--format", "json").stdout)
+    assert calls(report.model()) == 2
+    assert "cut short" in report.note("recording_damaged")
+    assert "cut short" in runner("report", "copy", "--format", "csv").stderr
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: "$ layerprof dump out\n\n" + text,
+        lambda text: text.replace("\n", " \n\n"),
+        lambda text: text.rstrip("\n"),
+    ],
+)
+def test_resaved_json_lines(runner, resave):
+    text = (FIXTURES / "recording-v1.jsonl").read_text()
+    assert read(runner, resave(text)) == read(runner, text)
+
+
+def test_json_lines_cut_short(runner):
+    report = read(runner, HEADER + BEGIN % "" + END + BEGIN % "" + END[:12])
+    assert calls(report.model()) == 1
+    assert "last line, 5" in report.note("recording_damaged")
+
+
+def test_stray_ends_and_backward_times_are_noted(runner):
+    report = read(runner, HEADER + END + BEGIN % "" + END + (BEGIN % "") + END)
+    assert report.note("stray_ends")
+    assert report.note("backward_times")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "the file is empty"),
+        ('{"traceEvents": []}', "not a recording"),
+        (HEADER + "oops\n" + END, "line 2: not valid JSON"),
+        (HEADER + '{"event": "begun"}\n', 'line 2: "event" must be one of'),
+        (HEADER + '{"event": "end"}\n', '"time_ns" is missing'),
+        (HEADER + '{"event": "end", "time_ns": -1}\n', '"time_ns": expected a whole number'),
+        (HEADER + BEGIN % ', "inputs": [{"dtype": "float32", "shape": [2], "strides": [1, 1]}]', "strides"),
+        (HEADER + BEGIN % (', "inputs": ' + "[" * 100_000 + "]" * 100_000), "nested more than 8"),
+        (HEADER + BEGIN % "" * 2001, "nested more than 2000"),
+        (HEADER + "x" * (17 << 20), "longer than 16 MiB"),
+        (HEADER + HEADER, "a second recording"),
+    ],
+    ids=lambda value: str(len(value)),
+)
+def test_bad_input(runner, content, message):
+    (runner.folder / "input").write_text(content)
+    line = runner.error("report", "input")
+    assert line.startswith("layerprof: input: ")
+    assert message in line
+
+
+def test_the_deepest_nesting_that_is_allowed(runner):
+    operators = BEGIN.replace("layer", "op") % "" * 1000
+    assert len(read(runner, HEADER + BEGIN % "" * 1000 + operators + END * 2000).model()["layers"]) == 1000

@@ -181,8 +181,7 @@ class Aggregator {
     if (model.between) model.between->operators = ranked_times(gaps_.totals_ns(index), planned.mean_gaps);
     if (model.on_cpu && !model.minor && !is_one_step()) {
       const auto& roofline = trees_[index].roofline();
-      model.findings =
-          diagnose({model, evidence, roofline ? roofline->peaks().page_fault_ns : std::nullopt});
+      model.findings = diagnose({model, evidence, roofline ? roofline->peaks().page_fault_ns : std::nullopt});
     }
     return model;
   }

@@ -19,8 +19,8 @@ std::optional<Finding> allocator_churn(const Symptoms& symptoms) {
   // Memory that a step keeps has to be faulted in, too; only what it frees again is churn.
   const double churned = std::min(*model.page_faults, symptoms.evidence.freed_bytes / page_bytes);
   if (churned < min_faults) return std::nullopt;
-  // System time is sampled at the kernel's tick and misses the caches that faults flush, so the measured cost of a fault
-  // is the better guide. Threads overlap their faults only in part, hence the cap.
+  // System time is sampled at the kernel's tick and misses the caches that faults flush, so the measured cost of a
+  // fault is the better guide. Threads overlap their faults only in part, hence the cap.
   const double fault_time_ns = symptoms.page_fault_ns
                                    ? std::min(*model.page_faults * *symptoms.page_fault_ns, model.duration_ns / 2)
                                    : *model.system_ns;

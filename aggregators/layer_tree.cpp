@@ -197,7 +197,8 @@ Layer LayerTree::finish_layer(const Node& node, double step_weight_bytes) const 
   if (layer.work && context_.roofline && on_cpu_) {
     layer.roof =
         context_.roofline->roof(node.demand.per_step(steps), *layer.work, layer.duration_ns, step_weight_bytes);
-    if (layer.roof && layer.roof->bound == Bound::overhead) layer.roof->cause = overhead_cause(layer, layer.roof->roofline_ns);
+    if (layer.roof && layer.roof->bound == Bound::overhead)
+      layer.roof->cause = overhead_cause(layer, layer.roof->roofline_ns);
   }
   return layer;
 }

@@ -43,7 +43,7 @@ std::int64_t StepCutter::advance_to(std::int64_t time_ns) {
 void StepCutter::begin(Begin begin) {
   auto& state = *state_;
   if (state.open.size() == max_span_depth) {
-    throw Error("spans are nested more than " + std::to_string(max_span_depth) + " deep; is an \"end\" missing?");
+    throw Error("spans are nested more than " + std::to_string(max_span_depth) + " deep, which is the limit");
   }
   begin.time_ns = advance_to(begin.time_ns);
   const bool is_op = begin.span->kind == SpanKind::op;

@@ -14,8 +14,6 @@
 
 namespace layerprof {
 
-inline constexpr std::size_t max_span_depth = 2000;
-
 // One finished span.
 struct Call {
   std::shared_ptr<const Span> span;

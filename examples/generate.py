@@ -17,7 +17,12 @@ def main() -> None:
     torch.manual_seed(0)
     for _ in range(3):
         tokens = model.generate(
-            **prompt, min_new_tokens=24, max_new_tokens=24, do_sample=True, top_p=0.9, pad_token_id=tokenizer.eos_token_id
+            **prompt,
+            min_new_tokens=24,
+            max_new_tokens=24,
+            do_sample=True,
+            top_p=0.9,
+            pad_token_id=tokenizer.eos_token_id,
         )
         print(tokenizer.decode(tokens[0]))
 

@@ -75,7 +75,8 @@ void write_trust(const Profile& profile, std::ostream& out) {
     out << "- Times are means per steady step, with the recording's own cost in them. From 10 steps on, the slowest "
            "and "
            "fastest tenth are left out.\n"
-"- Flops and bytes are modelled from shapes, not measured: bytes are what each operator must read and write, once.\n";
+           "- Flops and bytes are modelled from shapes, not measured: bytes are what each operator must read and "
+           "write, once.\n";
   }
   out << '\n';
 }

@@ -36,8 +36,8 @@ std::string latency(const Model& model) {
 
 std::string work(const Model& model) {
   if (!model.work) return "";
-  std::string text =
-      fmt::format("{} and {} (modelled) a step", scaled_text(model.work->flops, "FLOP"), scaled_text(model.work->bytes(), "B"));
+  std::string text = fmt::format("{} and {} (modelled) a step", scaled_text(model.work->flops, "FLOP"),
+                                 scaled_text(model.work->bytes(), "B"));
   if (model.roof) {
     text +=
         fmt::format("; at the machine's peaks that takes {}, {} of the step", duration_text(model.roof->roofline_ns),

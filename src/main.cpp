@@ -25,7 +25,9 @@ void add_peak(CLI::App& app, const std::string& name, std::optional<double>& val
   add_optional(app, name, value, help)
       ->type_name("RATE")
       ->transform(CLI::AsNumberWithUnit(factors).description(""))
-      ->check(CLI::Range(1.0, 1e30).description(""));
+      ->check([](const std::string& text) {
+        return std::stod(text) >= 1 && std::stod(text) <= 1e30 ? "" : "must be from 1 to 1e30";
+      });
 }
 
 void add_analysis_options(CLI::App& app, Options& options) {

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
-from support import LAYERPROF, ROOT, Runner
+pytest.register_assert_rewrite("support", "torch_checks")
+
+from support import LAYERPROF, ROOT, Runner  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -78,7 +78,12 @@ def test_generation_times(runner):
             trace.call("lm", 20, inputs=[tensor(1, 1, dtype="int64")]).wait(5)
         trace.wait(7000)
     decode = runner.analyse(trace).model("lm decode")
-    assert decode["generation"] == {"sequences": 1, "cold": False, "time_to_first_token_us": 105, "time_per_token_us": 25}
+    assert decode["generation"] == {
+        "sequences": 1,
+        "cold": False,
+        "time_to_first_token_us": 105,
+        "time_per_token_us": 25,
+    }
     assert decode["between_steps"]["duration_us"] == 5
 
 

@@ -37,7 +37,9 @@ def test_layout(runner):
     assert findings(runner, lambda trace, _: convolution(trace, NHWC, 80))["layout"]["estimated_saving_us"] == 80
 
 
-@pytest.mark.parametrize(("before", "training", "found"), [("conv2d", 0, True), ("conv2d", 1, False), ("add", 0, False)])
+@pytest.mark.parametrize(
+    ("before", "training", "found"), [("conv2d", 0, True), ("conv2d", 1, False), ("add", 0, False)]
+)
 def test_batch_norm(runner, before, training, found):
     def body(trace, _):
         trace.op(f"aten::{before}", 1000, [NHWC, WEIGHT], NHWC)

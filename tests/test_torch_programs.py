@@ -33,7 +33,11 @@ def test_compiled_code_has_unknown_flops_and_eager_calls_go_on(runner):
                 model(torch.ones(2, 8)), partly(torch.ones(2, 8)), eager(torch.ones(2, 8))
     """  # noqa: E501
     report = runner.profile(source, env={"TORCHINDUCTOR_CACHE_DIR": str(runner.folder / "cold")})
-    assert {model["name"]: calls(model) for model in report["models"]} == {"OptimizedModule": 3, "Partly": 3, "Eager": 3}
+    assert {model["name"]: calls(model) for model in report["models"]} == {
+        "OptimizedModule": 3,
+        "Partly": 3,
+        "Eager": 3,
+    }
     assert report.model("Eager")["matmul_flops"] == 256
     assert report.model("OptimizedModule")["flops"] is None
     assert [layer["flops"] for layer in report.model("Partly")["layers"]] == [None, 272]

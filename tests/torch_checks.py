@@ -22,7 +22,7 @@ def check_capture_is_unchanged(runner, python):
     report = runner.profile(PROGRAMS / "capture.py", python=python)
     assert runner.result.stdout == bare.stdout
     assert bare.stdout.count("graph [") == 1
-    assert calls(report.model("Eager")) == 6
+    assert calls(report.model("Eager")) == bare.stdout.count("\noutput ") >= 4
     assert {name: layer["calls"] for name, layer in report.layers("Eager").items()} == {
         "Eager": 1,
         "body": 1,

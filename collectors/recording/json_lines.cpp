@@ -80,7 +80,11 @@ void play(const std::filesystem::path& file, const EventSink& sink) {
       return;
     }
     if (!event) throw lines.error("a second recording starts here; give one at a time");
-    sink(*event);
+    try {
+      sink(*event);
+    } catch (const Error& error) {
+      throw lines.error(error.what());
+    }
   }
 }
 

@@ -82,7 +82,8 @@ ThreadRecorder* ThreadRecorder::existing() {
 ThreadRecorder::ThreadRecorder(const Destination& destination) : file_(destination, getpid(), gettid()) {}
 
 void ThreadRecorder::begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs) {
-  if (muted()) return;
+  // Ranges that are never ended, or are ended on another thread, pile up.
+  if (muted() || (kind == SpanKind::range && open_.size() >= max_span_depth / 2)) return;
   const auto span_id = define(spans_, RecordType::define_span, span);
   const auto inputs_id = define_values(inputs);
   const bool sampled = kind != SpanKind::op && !innermost_layer();

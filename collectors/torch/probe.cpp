@@ -18,10 +18,10 @@ const ProbeHost* host = nullptr;
 
 // Half of all calls are these, made by other operators to set up views and results. They do no work.
 bool is_incidental(std::string_view name) {
-  constexpr auto names = std::to_array<std::string_view>(
-      {"as_strided", "as_strided_", "empty", "empty_like", "empty_strided", "resize_", "resolve_conj", "expand", "t",
-       "transpose", "permute", "select", "slice", "narrow", "squeeze", "unsqueeze", "view", "_unsafe_view",
-       "_reshape_alias"});
+  constexpr auto names =
+      std::to_array<std::string_view>({"as_strided", "as_strided_", "empty", "empty_like", "empty_strided", "resize_",
+                                       "resolve_conj", "expand", "t", "transpose", "permute", "select", "slice",
+                                       "narrow", "squeeze", "unsqueeze", "view", "_unsafe_view", "_reshape_alias"});
   constexpr std::string_view prefix = "aten::";
   return name.starts_with(prefix) && std::find(names.begin(), names.end(), name.substr(prefix.size())) != names.end();
 }
@@ -53,7 +53,7 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
     // Neither nests: the profiler's operators open and close ranges, and an asynchronous call ends on another thread.
     if (name.starts_with("profiler::") || function.isAsync()) return nullptr;
     const Traits traits = traits_of(function, name.data());
- if (!host->admit(&function, at::in_parallel_region, traits.incidental)) return nullptr;
+    if (!host->admit(&function, at::in_parallel_region, traits.incidental)) return nullptr;
     // A DataLoader opens a range of its own, which is no step of the user's.
     const bool is_range = function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)");
     Encoder encoded;

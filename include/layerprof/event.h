@@ -20,6 +20,7 @@
 namespace layerprof {
 
 inline constexpr std::int64_t max_time_ns = std::int64_t{1} << 62;
+inline constexpr std::size_t max_span_depth = 2000;
 
 struct Thread {
   std::int64_t pid = 0;

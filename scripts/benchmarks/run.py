@@ -25,7 +25,9 @@ def overhead(rounds: int) -> None:
             Worker([model, "--torch-profiler"], shell_prefix=STEADY_HEAP),
         ]
         bare, ours, theirs = alternate(workers, rounds, steps)
-        rows.append([model, f"{statistics.median(bare) * 1e3:.1f} ms", ratio_text(ours, bare), ratio_text(theirs, bare)])
+        rows.append(
+            [model, f"{statistics.median(bare) * 1e3:.1f} ms", ratio_text(ours, bare), ratio_text(theirs, bare)]
+        )
     print_table(["Model", "Bare step", "layerprof", "torch.profiler"], rows)
 
 

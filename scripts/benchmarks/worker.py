@@ -7,8 +7,9 @@ import sys
 import time
 from typing import Any
 
-import architectures
 import torch
+
+import architectures
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ class Eager(Net):
 
 
 def show(name, output):
-    print(name, hashlib.sha256(output.detach().numpy().tobytes()).hexdigest())
+    print("output", name, hashlib.sha256(output.detach().numpy().tobytes()).hexdigest())
     eager(x)
 
 
@@ -44,10 +44,11 @@ show("fx", traced(x))
 exported = torch.export.export(model, (x,))
 print(exported.graph)
 show("export", exported.module()(x))
-scripted = torch.jit.trace(model, x)
-print(scripted.inlined_graph)
-show("jit.trace", scripted(x))
-show("jit.script", torch.jit.script(model)(x))
+if hasattr(torch.jit, "trace"):  # newer releases have no TorchScript
+    scripted = torch.jit.trace(model, x)
+    print(scripted.inlined_graph)
+    show("jit.trace", scripted(x))
+    show("jit.script", torch.jit.script(model)(x))
 model.body[0].register_forward_hook(lambda module, inputs, output: output * 2)
 show("dynamo", torch.compile(model, backend=print_graph, fullgraph=True)(x))
 

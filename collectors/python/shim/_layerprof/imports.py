@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Watcher:
-    """A finder that finds nothing itself. It stays in place, since a program may look a module up without loading it."""
+    """A finder that finds nothing itself. It stays, since a program may look a module up without loading it."""
 
     def __init__(self) -> None:
         self.waiting: dict[str, Callable[[ModuleType], None]] = {}

@@ -17,15 +17,17 @@ SOURCES = Path(__file__).parents[2] / "probe"
 def build(torch: ModuleType) -> str:
     """Returns the path of the library. Raises RuntimeError or OSError with the cause and the fix."""
     root = Path(torch.__path__[0])
+    libtorch = (root / "lib" / "libtorch_cpu.so").resolve()
     flags = [
         *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-w"),
         "-DNDEBUG",  # RecordFunction has another layout without it
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
         *(f"-I{folder}" for folder in (SOURCES, root / "include")),
+        f"-idirafter{libtorch.parents[1] / 'include'}",  # conda keeps the library and its headers in the prefix
         str(SOURCES / "torch" / "probe.cpp"),
         *(f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10"),
     ]
-    installed = (root / "lib" / "libtorch_cpu.so").stat()
+    installed = libtorch.stat()
     key = hashlib.sha256(repr((torch.__version__, str(root), installed.st_size, installed.st_mtime_ns)).encode())
     for source in sorted(SOURCES.rglob("*.*")):
         key.update(source.read_bytes())

@@ -1,0 +1,202 @@
+// Seeded mutation of a real recording, through the reader, every aggregator and every exporter. It is at its best
+// under the sanitize preset. LAYERPROF_FUZZ_ROUNDS makes it longer.
+#include <cmath>
+#include <random>
+#include <sstream>
+
+#include "aggregators/aggregate.h"
+#include "catch.h"
+#include "collectors/recording/encoder.h"
+#include "collectors/recording/json_lines.h"
+#include "exporters/export.h"
+#include "layerprof/error.h"
+#include "scratch.h"
+
+namespace layerprof {
+namespace {
+
+namespace fs = std::filesystem;
+
+unsigned rounds() {
+  const char* chosen = std::getenv("LAYERPROF_FUZZ_ROUNDS");
+  return chosen ? std::stoul(chosen) : 300;
+}
+
+class Mutator {
+ public:
+  explicit Mutator(unsigned seed) : random_(seed) {}
+
+  std::size_t below(std::size_t limit) { return random_() % limit; }
+
+  void change_bytes(std::string& bytes) {
+    if (bytes.empty()) return;
+    const auto at = below(bytes.size());
+    const auto choice = below(5);
+    if (choice == 0) bytes.erase(at, 1 + below(3));
+    if (choice == 1) bytes.insert(at, 1 + below(9), '\xff');
+    if (choice == 2) bytes[at] = static_cast<char>(below(8));
+    if (choice > 2) bytes[at] = static_cast<char>(below(256));
+  }
+
+  template <typename Change>
+  void change_list(std::vector<std::string>& items, Change&& change) {
+    for (auto changes = 1 + below(4); changes > 0; --changes) {
+      const auto at = below(items.size());
+      const auto choice = below(6);
+      if (choice == 0) items.erase(items.begin() + static_cast<std::ptrdiff_t>(at));
+      if (choice == 1) items[at] = items[below(items.size())];
+      if (choice > 1) change(items[at]);
+    }
+  }
+
+  Value value(int depth = 0) {
+    constexpr auto sizes = std::to_array<std::int64_t>({0, 1, 1, 2, 3, 8, 8, 1000});
+    const auto choice = below(depth > 1 ? 8 : 10);
+    if (choice < 2) return {choice == 0 ? -1 : sizes[below(sizes.size())]};
+    if (choice >= 8) return {values(below(4), depth + 1)};
+    Tensor tensor{.dtype = static_cast<DType>(1 + below(dtype_names.size() - 1))};
+    for (auto rank = below(5); rank > 0; --rank) tensor.shape.push_back(sizes[below(sizes.size())]);
+    if (below(4) == 0) tensor.strides.resize(tensor.shape.size(), static_cast<std::int64_t>(below(2)));
+    if (below(8) == 0 && tensor.shape.size() > 1) tensor.lengths.resize(1 + below(2), tensor.shape[1]);
+    return {tensor};
+  }
+
+  Values values(std::size_t count, int depth = 0) {
+    Values made;
+    while (made.size() < count) made.push_back(value(depth));
+    return made;
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+// Whether it gave a model. Anything thrown but an Error fails the test.
+template <typename Open>
+bool reports(Open&& open) {
+  Profile profile;
+  try {
+    const EventSource source = open();
+    profile = aggregate(source, survey(source, {.peak_flops = 1e9, .peak_bandwidth = 1e9}));
+  } catch (const Error&) {
+    return false;
+  }
+  std::ostringstream out;
+  for (const auto write : {write_markdown_report, write_json, write_folded, write_terminal_summary})
+    write(profile, out);
+  for (const auto& model : profile.models) {
+    double sum_ns = 0;
+    for (const auto& layer : model.layers) {
+      REQUIRE(layer.duration_ns >= 0);
+      sum_ns += layer.duration_ns;
+      if (layer.work) REQUIRE(std::isfinite(layer.work->flops + layer.work->bytes()));
+      if (layer.roof) REQUIRE((std::isfinite(layer.roof->roofline_ns) && layer.roof->roofline_ns >= 0));
+    }
+    REQUIRE(sum_ns == Approx(model.duration_ns));
+  }
+  return !profile.models.empty();
+}
+
+std::string fixture_file() {
+  std::string largest;
+  for (const auto& entry : fs::directory_iterator(LAYERPROF_FIXTURES "/recording-v1")) {
+    if (entry.file_size() > largest.size()) largest = read_file(entry.path());
+  }
+  return largest;
+}
+
+std::vector<std::string> split_records(std::string_view file) {
+  std::vector<std::string> records;
+  for (file.remove_prefix(sizeof(recording::FileHeader)); !file.empty();) {
+    std::size_t size = 0;
+    for (unsigned shift = 0, byte = 0x80; byte >= 0x80; shift += 7, file.remove_prefix(1)) {
+      byte = static_cast<std::uint8_t>(file.front());
+      size |= (byte & 0x7FU) << shift;
+    }
+    records.emplace_back(file.substr(0, size));
+    file.remove_prefix(size + 1);
+  }
+  return records;
+}
+
+// `attempt` gives whether a model came of it. Unless some do and some do not, the mutations miss their mark.
+template <typename Attempt>
+void fuzz(Attempt&& attempt) {
+  unsigned reported = 0;
+  for (unsigned seed = 0; seed < rounds(); ++seed) {
+    CAPTURE(seed);
+    const Scratch scratch;
+    Mutator mutator(seed);
+    reported += attempt(scratch, mutator) ? 1 : 0;
+  }
+  CHECK(reported > rounds() / 20);
+  CHECK(reported < rounds());
+}
+
+TEST_CASE("fuzz: damaged files") {
+  const std::string whole = fixture_file();
+  fuzz([&](const Scratch& scratch, Mutator& mutator) {
+    std::string header = whole.substr(0, sizeof(recording::FileHeader));
+    std::string body = whole.substr(header.size());
+    mutator.change_bytes(mutator.below(3) == 0 ? header : body);
+    std::ofstream(scratch.path() / "1.lpr", std::ios::binary) << header << body;
+    return reports([&] { return recording::open_recording(scratch.path()); });
+  });
+}
+
+TEST_CASE("fuzz: wrong records that pass their checks") {
+  const auto whole = split_records(fixture_file());
+  fuzz([&](const Scratch& scratch, Mutator& mutator) {
+    auto records = whole;
+    mutator.change_list(records, [&](std::string& record) { mutator.change_bytes(record); });
+    recording::FileWriter file(scratch.destination(), 1, 1);
+    for (const auto& record : records) file.append(record);
+    return reports([&] { return recording::open_recording(scratch.path()); });
+  });
+}
+
+TEST_CASE("fuzz: JSON lines") {
+  std::vector<std::string> whole;
+  std::ifstream in(LAYERPROF_FIXTURES "/recording-v1.jsonl");
+  for (std::string line; std::getline(in, line);) whole.push_back(line);
+  fuzz([&](const Scratch& scratch, Mutator& mutator) {
+    auto lines = whole;
+    mutator.change_list(lines, [&](std::string& line) {
+      constexpr auto numbers = std::to_array({"0", "-1", "4611686018427387904", "1e308", "null", "[]", "\"\""});
+      const auto start = line.find_first_of("0123456789", mutator.below(line.size() + 1));
+      if (start == std::string::npos) return mutator.change_bytes(line);
+      line.replace(start, line.find_first_not_of("0123456789", start) - start, numbers[mutator.below(numbers.size())]);
+    });
+    std::ofstream out(scratch.path() / "lines");
+    for (const auto& line : lines) out << line << '\n';
+    out.close();
+    return reports([&] { return recording::open_json_lines(scratch.path() / "lines"); });
+  });
+}
+
+TEST_CASE("fuzz: every kind of formula on arguments that make no sense") {
+  std::vector<std::string> names{"quantized::linear", "quantized::conv2d", "torchvision::roi_align"};
+  std::istringstream listed(
+      "add sum layer_norm batch_norm max_pool2d adaptive_avg_pool2d zeros copy_ embedding embedding_bag index_put_ "
+      "scatter upsample_bilinear2d where linear addmm conv2d convolution conv_transpose2d dropout lstm quantized_lstm "
+      "scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd");
+  for (std::string name; listed >> name;) names.push_back("aten::" + name);
+  for (unsigned seed = 0; seed < rounds(); ++seed) {
+    CAPTURE(seed);
+    Mutator mutator(seed);
+    std::int64_t time_ns = 0;
+    std::vector<Event> events{Begin{time_ns, std::make_shared<Span>(Span{.name = "net"})}};
+    for (const auto& name : names) {
+      events.emplace_back(Begin{++time_ns, std::make_shared<Span>(Span{.name = name})});
+      events.emplace_back(Begin{++time_ns, std::make_shared<Span>(Span{SpanKind::op, name}),
+                                std::make_shared<Values>(mutator.values(mutator.below(18)))});
+      events.emplace_back(End{++time_ns, std::make_shared<Values>(mutator.values(mutator.below(3)))});
+      events.emplace_back(End{++time_ns});
+    }
+    events.emplace_back(End{++time_ns});
+    REQUIRE(reports([&] { return [&](const EventSink& sink) { std::for_each(events.begin(), events.end(), sink); }; }));
+  }
+}
+
+}  // namespace
+}  // namespace layerprof

@@ -1,0 +1,159 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "catch.h"
+#include "collectors/recording/thread_recorder.h"
+#include "scratch.h"
+
+namespace layerprof::recording {
+namespace {
+
+void begin(ThreadRecorder& recorder, const char* name, SpanKind kind = SpanKind::op,
+           std::optional<std::string_view> inputs = std::nullopt) {
+  Encoder span;
+  encode_span(span, kind, name);
+  recorder.begin(name, kind, span.bytes(), inputs);
+}
+
+void end(ThreadRecorder& recorder, const char* name) { recorder.end(name, now_ns(), std::nullopt, false); }
+
+// As "a(b())".
+std::string nesting(const Scratch& scratch) {
+  std::string text;
+  open_recording(scratch.path())([&](const Event& event) {
+    if (const auto* opened = std::get_if<Begin>(&event)) text += opened->span->name + '(';
+    if (std::holds_alternative<End>(event)) text += ')';
+  });
+  return text;
+}
+
+constexpr const char* a = "a";
+constexpr const char* b = "b";
+constexpr const char* c = "c";
+
+TEST_CASE("values come back as they were written") {
+  const Scratch scratch;
+  ThreadRecorder recorder(scratch.destination());
+  Encoder inputs;
+  inputs.integer(INT64_MIN).other().list(2).integer(-1);
+  inputs.tensor(DType::bfloat16, Device::gpu, Storage::strided, Shape{2, 3}, Shape{0, 1}, Shape{3, 1});
+  begin(recorder, a, SpanKind::op, inputs.bytes());
+
+  const std::string line = event_to_json(scratch.events<Begin>().at(0));
+  CHECK(line.ends_with(R"("kind":"op","name":"a","inputs":[-9223372036854775808,null,[-1,)"
+                       R"({"dtype":"bfloat16","shape":[2,3],"strides":[0,1],"device":"gpu","lengths":[3,1]}]]})"));
+  CHECK(event_to_json(event_from_json(line).value()) == line);
+}
+
+TEST_CASE("spans nest whatever order they end in") {
+  const Scratch scratch;
+  ThreadRecorder recorder(scratch.destination());
+  SECTION("a range that ends early waits for the layer inside it") {
+    begin(recorder, a, SpanKind::range);
+    begin(recorder, b, SpanKind::layer);
+    end(recorder, a);
+    begin(recorder, c);
+    end(recorder, c);
+    end(recorder, b);
+    CHECK(nesting(scratch) == "a(b(c()))");
+  }
+  SECTION("a range that outlives its layer is cut there") {
+    begin(recorder, a, SpanKind::layer);
+    begin(recorder, b, SpanKind::range);
+    end(recorder, a);
+    end(recorder, b);
+    CHECK(nesting(scratch) == "a(b())");
+  }
+  SECTION("nothing is recorded while muted") {
+    recorder.mute(a);
+    begin(recorder, b);
+    end(recorder, b);
+    end(recorder, a);
+    begin(recorder, c);
+    end(recorder, c);
+    CHECK(nesting(scratch) == "c()");
+  }
+  SECTION("ranges that never end stay within the reader's limit") {
+    for (std::size_t i = 0; i < 2 * max_span_depth; ++i) begin(recorder, a, SpanKind::range);
+    CHECK(scratch.events<Begin>().size() < max_span_depth);
+  }
+}
+
+TEST_CASE("a recording outgrows its windows and its ids") {
+  const Scratch scratch;
+  ThreadRecorder recorder(scratch.destination());
+  constexpr std::int64_t count = 3 * max_definitions;
+  for (std::int64_t i = 0; i < count; ++i) {
+    begin(recorder, a, SpanKind::op, Encoder().integer(i % 2 == 0 ? i : 7).bytes());
+    end(recorder, a);
+  }
+  const std::string large(3 << 20, 'x');
+  recorder.note("large", large);
+
+  std::int64_t right = 0;
+  for (const auto& event : scratch.events<Begin>()) {
+    right += *event.inputs->at(0).integer() == (right % 2 == 0 ? right : 7) ? 1 : 0;
+  }
+  CHECK(right == count);
+  CHECK(scratch.events<Note>() == std::vector<Note>{{"large", large}});
+}
+
+TEST_CASE("threads and forks get files of their own, and a kill loses nothing") {
+  const Scratch scratch;
+  const pid_t child = fork();
+  if (child == 0) {
+    ThreadRecorder::start(scratch.destination());
+    begin(*ThreadRecorder::current(), a);
+    std::thread([] { begin(*ThreadRecorder::current(), b); }).join();
+    if (fork() == 0) {
+      end(*ThreadRecorder::current(), a);
+      begin(*ThreadRecorder::current(), c);
+      _exit(0);
+    }
+    wait(nullptr);
+    end(*ThreadRecorder::current(), a);
+    raise(SIGKILL);
+  }
+  waitpid(child, nullptr, 0);
+  CHECK(scratch.events<Thread>().size() == 3);
+  CHECK(scratch.events<Begin>().size() == 3);
+  CHECK(nesting(scratch).find("a()") != std::string::npos);
+  CHECK(scratch.events<End>().size() == 1);
+  CHECK(scratch.events<Note>().empty());
+}
+
+TEST_CASE("a file that is cut anywhere gives a prefix of its events and a note") {
+  const Scratch scratch;
+  {
+    ThreadRecorder recorder(scratch.destination());
+    for (const char* name : {a, b, c}) begin(recorder, name);
+    for (const char* name : {c, b, a}) end(recorder, name);
+  }
+  const std::string whole = nesting(scratch);
+  for (auto size = std::filesystem::file_size(scratch.only_file()); size-- > sizeof(FileHeader);) {
+    std::filesystem::resize_file(scratch.only_file(), size);
+    CHECK(whole.starts_with(nesting(scratch)));
+    CHECK(scratch.events<Note>().at(0).code == "recording_damaged");
+  }
+}
+
+TEST_CASE("every flipped bit of a record is noticed") {
+  const Scratch scratch;
+  {
+    ThreadRecorder recorder(scratch.destination());
+    for (int i = 0; i < 10; ++i) recorder.allocation(nullptr, 1000);
+  }
+  const std::string whole = read_file(scratch.only_file());
+  for (std::size_t bit = 8 * sizeof(FileHeader); bit < 8 * whole.size(); ++bit) {
+    std::string damaged = whole;
+    damaged[bit / 8] ^= static_cast<char>(1U << bit % 8);
+    std::ofstream(scratch.only_file(), std::ios::binary) << damaged;
+    CHECK(scratch.events<Note>().size() == 1);
+  }
+}
+
+}  // namespace
+}  // namespace layerprof::recording

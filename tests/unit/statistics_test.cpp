@@ -1,0 +1,55 @@
+#include "aggregators/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "catch.h"
+#include "layerprof/text.h"
+
+namespace layerprof {
+namespace {
+
+TEST_CASE("a tenth is trimmed from each end, from ten values on") {
+  std::vector<double> values{9, 1, 2, 3, 4, 5, 6, 7, 8};
+  CHECK(middle_indices(values).size() == 9);
+  values.push_back(0);
+  CHECK(middle_indices(values) == std::vector<std::size_t>{1, 2, 3, 4, 5, 6, 7, 8});
+}
+
+TEST_CASE("a spread equals that of all its steps, the skipped ones as 0") {
+  std::mt19937 random(GENERATE(1, 2, 3));
+  std::vector<double> values(5001);
+  SpreadMeter exact(values.size(), values.size());
+  SpreadMeter thinned(values.size(), 500);
+  for (std::size_t step = 0; step < values.size(); ++step) {
+    if (random() % 5 == 0) continue;
+    values[step] = 1000 + static_cast<double>(random() % 1000);
+    exact.add(step, values[step]);
+    thinned.add(step, values[step]);
+  }
+  std::sort(values.begin(), values.end());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / 5001;
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+
+  CHECK(exact.spread().median_ns == values[2500]);
+  CHECK(exact.spread().p95_ns == Approx(values[4750]));
+  CHECK(thinned.spread().median_ns == Approx(values[2500]).epsilon(0.1));
+  CHECK(thinned.spread().min_ns == 0);
+  CHECK(thinned.spread().max_ns == values.back());
+  CHECK(thinned.spread().stddev_ns == Approx(std::sqrt(squares / 5000)));
+}
+
+TEST_CASE("figures in words keep three digits across a change of unit") {
+  CHECK(duration_text(999'600) == "1.00 ms");
+  CHECK(duration_text(21'840'000) == "21.8 ms");
+  CHECK(scaled_text(8'178'368'512, "FLOP") == "8.18 GFLOP");
+  CHECK(scaled_text(999.7, "B") == "1.00 kB");
+  CHECK(counted(1'234'567, "step") == "1,234,567 steps");
+  CHECK(percent_text(1, 1000) == "under 1%");
+}
+
+}  // namespace
+}  // namespace layerprof

@@ -54,7 +54,7 @@ class GapOperators {
 void label_models(std::vector<Model*> models) {
   const auto extend_ambiguous = [&](auto&& suffix_of) {
     std::map<std::string, std::set<std::string>> suffixes;
-    for (const auto* model : models) suffixes[model->label].insert(suffix_of(*model));
+    for (const auto* model : models) suffixes[model->label].emplace(suffix_of(*model));
     for (auto* model : models) {
       if (suffixes[model->label].size() > 1) model->label += suffix_of(*model);
     }
@@ -66,6 +66,11 @@ void label_models(std::vector<Model*> models) {
   });
   extend_ambiguous(
       [](const Model& model) { return model.input ? fmt::format(" {}", name_of(model.input->dtype)) : ""; });
+  extend_ambiguous([](const Model& model) {
+    return model.input && layout_of(*model.input) == "channels_last" ? " channels_last" : "";
+  });
+  extend_ambiguous(
+      [](const Model& model) { return model.narrow_type ? fmt::format(" in {}", name_of(*model.narrow_type)) : ""; });
   extend_ambiguous([](const Model& model) { return model.threads ? " on " + counted(*model.threads, "thread") : ""; });
   std::map<std::string, int> seen;
   for (auto* model : models) {
@@ -99,19 +104,12 @@ class Aggregator {
   Profile finish() {
     Profile profile{.facts = survey_.facts, .notes = notes_on_input(survey_)};
     if (survey_.tally.ops > 0) profile.op_time_ns = survey_.tally.op_time_ns;
-    const auto add_notes = [&](const std::vector<Note>& more) {
-      profile.notes.insert(profile.notes.end(), more.begin(), more.end());
-    };
-    add_notes(plan_.notes);
     for (const auto index : rank_models()) {
+      profile.models.push_back(finish_model(index));
       const auto& roofline = trees_[index].roofline();
-      const Evidence evidence = trees_[index].evidence();
-      profile.models.push_back(finish_model(index, evidence));
-      add_notes(notes_on_model(profile.models.back(), evidence, roofline.has_value()));
       if (roofline && profile.models.back().on_cpu) add_peaks(profile, roofline->peaks());
     }
-    keep_one_gap_finding(profile);
-    add_notes(costs_.notes());
+    for (auto& note : costs_.notes()) profile.notes.push_back(std::move(note));
     if (stray_matmul_flops_ > 0) {
       profile.notes.push_back({"work_outside_models",
                                fmt::format("Threads that call no model did {} of contractions, which are in no layer.",
@@ -166,23 +164,31 @@ class Aggregator {
     std::vector<Model*> models;
     for (const auto index : order) {
       models.push_back(&plan_.models[index].model);
-      models.back()->minor = index != order.front() && total_ns(index) < minor_share * all_ns;
+      const bool lone =
+          plan_.models[index].among_many_shapes && models.back()->warmup_steps + models.back()->steps == 1;
+      models.back()->minor = index != order.front() && (lone || total_ns(index) < minor_share * all_ns);
     }
     label_models(models);
     return order;
   }
 
-  Model finish_model(std::size_t index, const Evidence& evidence) {
-    PlannedModel& planned = plan_.models[index];
-    Model model = std::move(planned.model);
-    trees_[index].finish(model);
+  // Costliest first.
+  Model finish_model(std::size_t index) {
+    const LayerTree& tree = trees_[index];
+    const Evidence evidence = tree.evidence();
+    Model model = std::move(plan_.models[index].model);
+    tree.finish(model);
     model.tree = fold_tree(model.layers);
     model.kinds = sum_by_kind(model);
-    if (model.between) model.between->operators = ranked_times(gaps_.totals_ns(index), planned.mean_gaps);
+    if (model.between) model.between->operators = ranked_times(gaps_.totals_ns(index), model.between->gaps);
     if (model.on_cpu && !model.minor && !is_one_step()) {
-      const auto& roofline = trees_[index].roofline();
-      model.findings = diagnose({model, evidence, roofline ? roofline->peaks().page_fault_ns : std::nullopt});
+      model.findings =
+          diagnose({model, evidence, tree.roofline() ? tree.roofline()->peaks().page_fault_ns : std::nullopt});
+      std::erase_if(model.findings, [&](const Finding& finding) {
+        return finding.code == "between_steps" && !claim_gaps(plan_.models[index]);
+      });
     }
+    model.notes = notes_on_model(model, evidence, tree.roofline().has_value(), survey_.options);
     return model;
   }
 
@@ -191,14 +197,14 @@ class Aggregator {
     if (std::none_of(profile.peaks.begin(), profile.peaks.end(), same)) profile.peaks.push_back(peaks);
   }
 
-  // Models that take turns in one loop all see the same pause; it is said once, of the costliest.
-  static void keep_one_gap_finding(Profile& profile) {
-    bool said = false;
-    for (auto& model : profile.models) {
-      std::erase_if(model.findings, [&](const Finding& finding) {
-        return finding.code == "between_steps" && std::exchange(said, true);
-      });
-    }
+  // Models that take turns in one loop all see the same pause; only the first to ask may report it.
+  bool claim_gaps(const PlannedModel& model) {
+    const auto overlaps = [&](const PlannedModel* other) {
+      return model.first_begin_ns < other->last_end_ns && other->first_begin_ns < model.last_end_ns;
+    };
+    if (std::any_of(gap_claims_.begin(), gap_claims_.end(), overlaps)) return false;
+    gap_claims_.push_back(&model);
+    return true;
   }
 
   const Survey& survey_;
@@ -206,6 +212,7 @@ class Aggregator {
   cost::CostModel costs_;
   GapOperators gaps_;
   std::deque<LayerTree> trees_;
+  std::vector<const PlannedModel*> gap_claims_;
   std::set<Thread> stepping_threads_;
   std::map<Thread, std::pair<std::int64_t, std::int64_t>> program_spans_ns_;
   std::size_t next_step_ = 0;

@@ -31,7 +31,7 @@ std::optional<Finding> allocator_churn(const Symptoms& symptoms) {
       .evidence = fmt::format("Each step frees {} of tensors; memory goes back to the system and is mapped in again. "
                               "The calling thread spends {} a step in the kernel.",
                               scaled_text(symptoms.evidence.freed_bytes, "B"), duration_text(*model.system_ns)),
-      .change = "Have glibc's malloc keep freed memory; the process then stays at its peak size.",
+      .change = "With this, glibc's malloc keeps freed memory, and the process stays at its peak size.",
       .snippet = huge ? "export MALLOC_TRIM_THRESHOLD_=17179869184 MALLOC_MMAP_MAX_=0"
                       : "export MALLOC_TRIM_THRESHOLD_=1073741824 MALLOC_MMAP_THRESHOLD_=33554432",
       .estimated_saving_ns = fault_time_ns * churned / *model.page_faults};
@@ -79,9 +79,30 @@ std::optional<Finding> batch_norm_folding(const Symptoms& symptoms) {
                  .evidence = fmt::format("{} with fixed statistics, each straight after a convolution, move {} a step.",
                                          counted(norms.calls, "BatchNorm call"), scaled_text(norms.bytes, "B")),
                  .change =
-                     "Fold them into the weights. Where fx cannot trace the model, use "
-                     "torch.nn.utils.fuse_conv_bn_eval on each pair.",
+                     "Where fx cannot trace the model, use torch.nn.utils.fuse_conv_bn_eval on each convolution "
+                     "whose output only its BatchNorm reads.",
                  .snippet = "from torch.fx.experimental.optimization import fuse; model = fuse(model)",
+                 .estimated_saving_ns = norms.duration_ns};
+}
+
+// Detectors write it out in element-wise operators, so it is known only by its class.
+std::optional<Finding> frozen_batch_norm_folding(const Symptoms& symptoms) {
+  Activity norms;
+  const Layer* previous = nullptr;
+  for (const auto& layer : symptoms.model.layers) {
+    if (layer.type.ends_with("FrozenBatchNorm2d") && previous && previous->type == "Conv2d") {
+      norms.calls += layer.calls;
+      norms.duration_ns += layer.duration_ns;
+    }
+    previous = &layer;
+  }
+  return Finding{.code = "fold_frozen_batch_norm",
+                 .title = "Fold FrozenBatchNorm2d into the convolutions",
+                 .evidence = fmt::format("{} follow a convolution, and each passes over its activations twice.",
+                                         counted(norms.calls, "call")),
+                 .change =
+                     "Give each convolution the weight and bias from torch.nn.utils.fuse_conv_bn_weights, and "
+                     "replace its norm by nn.Identity().",
                  .estimated_saving_ns = norms.duration_ns};
 }
 
@@ -138,23 +159,27 @@ std::optional<Finding> time_between_steps(const Symptoms& symptoms) {
   constexpr double min_share = 0.1;
   constexpr double min_gap_ns = 100'000;
   const Model& model = symptoms.model;
-  if (!model.between) return std::nullopt;
+  if (!model.between || model.between->gaps < 2) return std::nullopt;
   const BetweenSteps& between = *model.between;
   // One long pause, such as loading another model, is not what happens between steps.
-  const double gap_ns = std::min(between.duration_ns, between.median_ns);
+  const bool even = between.duration_ns <= 1.5 * between.median_ns;
+  const double gap_ns = even ? between.duration_ns : between.median_ns;
   if (gap_ns < min_gap_ns || gap_ns < min_share * (gap_ns + model.duration_ns)) return std::nullopt;
 
   Finding finding{.code = "between_steps", .title = "Shorten the time between steps", .estimated_saving_ns = gap_ns};
   finding.evidence = fmt::format("{} passes between one step and the next, {} of each round.", duration_text(gap_ns),
                                  percent_text(gap_ns, gap_ns + model.duration_ns));
   std::vector<std::string> operators;
+  double computing_ns = 0;
   for (const auto& op : between.operators) {
-    if (operators.size() < 3 && op.duration_ns >= min_share * gap_ns) {
+    if (op.name.starts_with("aten::")) computing_ns += op.duration_ns;
+    if (even && operators.size() < 3 && op.duration_ns >= min_share * gap_ns) {
       operators.push_back(fmt::format("{} {}", op.name, duration_text(op.duration_ns)));
     }
   }
   if (!operators.empty()) finding.evidence += fmt::format(" In it: {}.", fmt::join(operators, ", "));
-  if (between.busy_share.value_or(1) < 0.5) {
+  // On a busy machine a thread that computes is off the processor much of the time, too.
+  if (between.busy_share.value_or(1) < 0.5 && 4 * computing_ns < between.duration_ns) {
     finding.evidence += " The thread is mostly waiting.";
     finding.change = "Unless it waits for requests, fetch the next input while the model runs.";
   } else if (model.phase == "decode") {
@@ -169,7 +194,8 @@ std::optional<Finding> time_between_steps(const Symptoms& symptoms) {
 
 std::vector<Finding> diagnose(const Symptoms& symptoms) {
   std::vector<Finding> findings;
-  for (const auto find : {allocator_churn, layout, batch_norm_folding, python_overhead, time_between_steps}) {
+  for (const auto find :
+       {allocator_churn, layout, batch_norm_folding, frozen_batch_norm_folding, python_overhead, time_between_steps}) {
     auto finding = find(symptoms);
     if (!finding || finding->estimated_saving_ns <= min_saving_share * symptoms.model.duration_ns) continue;
     findings.push_back(std::move(*finding));

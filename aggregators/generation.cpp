@@ -27,6 +27,21 @@ double middle_mean(const std::vector<double>& values) {
 
 }  // namespace
 
+bool takes_prompt(const Variant& variant) { return tokens_of(variant).length > 1; }
+
+bool attends_to_past(CallTree step) {
+  return std::any_of(step.begin(), step.end(), [](const Call& call) {
+    const auto heads_tensor = [&](std::size_t at) -> const Shape* {
+      const Tensor* tensor = call.inputs && at < call.inputs->size() ? (*call.inputs)[at].tensor() : nullptr;
+      return tensor && tensor->shape.size() == 4 ? &tensor->shape : nullptr;
+    };
+    const Shape* first = heads_tensor(0);
+    if (first && call.span->name == "aten::softmax") return (*first)[3] > (*first)[2];
+    const Shape* keys = heads_tensor(1);
+    return first && keys && call.span->name == "aten::scaled_dot_product_attention" && (*keys)[2] > (*first)[2];
+  });
+}
+
 std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::size_t> steps) {
   const auto variant = [&](std::size_t at) -> const Variant& {
     return survey.variants[survey.steps[steps[at]].variant];
@@ -44,6 +59,10 @@ std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::
     const bool has_prompt = start > taken && variant(start - 1).root == root &&
                             tokens_of(variant(start - 1)).batch == tokens_of(variant(first)).batch;
     if (has_prompt) --start;
+    while (start > taken && survey.steps[steps[start]].attends_to_past && variant(start - 1).root == root &&
+           takes_prompt(variant(start - 1))) {
+      --start;
+    }
     // Each other part runs once for a sequence; one that repeats is from earlier work.
     std::set<std::size_t> parts{root};
     while (start > taken && parts.insert(variant(start - 1).root).second) --start;

@@ -20,6 +20,11 @@ struct Sequence {
   std::vector<double> token_ns;  // from the start of each later step to the start of the next
 };
 
+// Whether its input is several token ids.
+bool takes_prompt(const Variant& variant);
+// Whether its attention has more keys than queries, as it has from the second chunk of a prompt on.
+bool attends_to_past(CallTree step);
+
 // `steps` are those of one model on one thread, in order.
 std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::size_t> steps);
 

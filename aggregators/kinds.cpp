@@ -30,8 +30,9 @@ class Vote {
 struct Group {
   Kind kind{.work = Work{}, .allocated_bytes = 0, .gain_ns = 0};
   double op_ns = 0;
+  double compute_limited_ns = 0;
   double peak_flops_per_s = 0;
-  Vote bound;
+  Vote overhead;
   Vote level;
   Vote backend;
   Vote op;
@@ -49,8 +50,8 @@ struct Group {
       backend.add(each.backend, each.duration_ns);
     }
     if (!layer.roof) return;
-    bound.add(layer.roof->cause.empty() ? std::string(name_of(layer.roof->bound)) : layer.roof->cause,
-              layer.duration_ns);
+    overhead.add(layer.roof->cause, layer.duration_ns);
+    if (layer.roof->compute_limited) compute_limited_ns += layer.duration_ns;
     level.add(layer.roof->memory_level, layer.duration_ns);
     peak_flops_per_s = std::max(peak_flops_per_s, layer.roof->peak_flops_per_s.value_or(0));
   }
@@ -63,11 +64,12 @@ struct Group {
                          percent_text(kind.duration_ns - op_ns, kind.duration_ns), op.winner());
     }
     if (!kind.gain_ns) return "";
-    const std::string cause = bound.winner();
-    if (cause == "Python" || cause == "dispatch") return cause + " overhead: too little work in each call";
+    const std::string cause = overhead.winner();
+    if (!cause.empty())
+      return cause == "Python" ? "mostly Python, outside its operators" : "too little work in each operator";
     const std::string runs_on = backend.winner().empty() ? "" : "; runs on " + backend.winner();
     const std::string of_roof = percent_text(kind.duration_ns - *kind.gain_ns, kind.duration_ns);
-    if (cause == "compute" || (cause == "overhead" && kind.work->matmul_flops > 0)) {
+    if (2 * compute_limited_ns >= kind.duration_ns && kind.work->flops > 0) {
       return fmt::format("{} of {} GFLOP/s{}", short_number(kind.work->flops / kind.duration_ns),
                          short_number(peak_flops_per_s / 1e9), runs_on);
     }

@@ -178,7 +178,7 @@ void LayerTree::close_step() {
   mean_steps_ += role_.in_mean ? 1 : 0;
 }
 
-Layer LayerTree::finish_layer(const Node& node, double step_weight_bytes) const {
+Layer LayerTree::finish_layer(const Node& node, double weight_bytes) const {
   const auto steps = static_cast<double>(mean_steps_);
   Layer layer = node.sums;
   layer.calls /= steps;
@@ -195,21 +195,30 @@ Layer LayerTree::finish_layer(const Node& node, double step_weight_bytes) const 
   for (const auto& op : layer.operators) add_known(layer.work, op.work);
   if (on_cpu_) layer.gflops_per_s = throughput(layer.work, layer.duration_ns);
   if (layer.work && context_.roofline && on_cpu_) {
-    layer.roof =
-        context_.roofline->roof(node.demand.per_step(steps), *layer.work, layer.duration_ns, step_weight_bytes);
+    layer.roof = context_.roofline->roof(node.demand.per_step(steps), *layer.work, layer.duration_ns, weight_bytes);
     if (layer.roof && layer.roof->bound == Bound::overhead)
       layer.roof->cause = overhead_cause(layer, layer.roof->roofline_ns);
   }
   return layer;
 }
 
-void LayerTree::finish(Model& model) const {
-  double weight_bytes = 0;
-  for (const auto& node : nodes_) weight_bytes += node.operators.weight_bytes();
-  // Layers may share weights, but quantised ones are not among the parameters.
-  const auto parameter_bytes = static_cast<double>(nodes_.front().span.parameter_bytes.value_or(0));
-  if (parameter_bytes > 0 && !evidence_.evidence(1).quantized) weight_bytes = std::min(weight_bytes, parameter_bytes);
+// The distinct weights that a step reads. Layers reuse and share weights, so no part of the tree counts for more than
+// its parameters; but quantised weights are not among those.
+double LayerTree::step_weight_bytes() const {
+  const bool quantized = evidence().quantized;
+  std::vector<double> bytes(nodes_.size());
+  for (auto index = nodes_.size(); index-- > 0;) {
+    const Node& node = nodes_[index];
+    bytes[index] += node.demand.weight_bytes / static_cast<double>(mean_steps_);
+    const auto held = static_cast<double>(node.span.parameter_bytes.value_or(0));
+    if (held > 0 && !quantized) bytes[index] = std::min(bytes[index], held);
+    if (node.sums.parent) bytes[*node.sums.parent] += bytes[index];
+  }
+  return bytes.front();
+}
 
+void LayerTree::finish(Model& model) const {
+  const double weight_bytes = step_weight_bytes();
   model.on_cpu = on_cpu_;
   std::vector<std::pair<std::size_t, std::optional<std::size_t>>> pending{{0, std::nullopt}};
   while (!pending.empty()) {

@@ -64,7 +64,8 @@ class LayerTree {
   double add_inner_layers(CallTree calls, std::size_t node, const cost::Bill& bill, bool priced);
   void add_time(std::size_t node, double duration_ns);
   void close_step();
-  Layer finish_layer(const Node& node, double step_weight_bytes) const;
+  double step_weight_bytes() const;
+  Layer finish_layer(const Node& node, double weight_bytes) const;
 
   Context context_;
   std::size_t steady_steps_;

@@ -83,7 +83,7 @@ std::vector<Note> notes_on_input(const Survey& survey) {
   return notes;
 }
 
-std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks) {
+std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks, const Options& options) {
   std::vector<Note> notes;
   const auto add = [&](const char* code, std::string_view text) {
     notes.push_back({code, fmt::format("{}: {}", model.label, text)});
@@ -108,6 +108,13 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   }
   if (model.steps + model.warmup_steps == 1) {
     add("one_step", "it ran once, so its figures include the costs of a first call. Run it a few more times.");
+  }
+  if (model.warmup_steps < options.warmup.value_or(0)) {
+    add("short_warmup", fmt::format("it has only {}, so its last is reported despite --warmup {}.",
+                                    count_of(model.steps + model.warmup_steps, "step"), options.warmup.value_or(0)));
+  }
+  if (model.nested) {
+    add("inner_step", "the step is an inner layer, so page faults and the time between steps are unknown.");
   }
   if (evidence.training_mode) {
     add("training_mode", "dropout or batch statistics were on. For inference, call model.eval().");

@@ -43,12 +43,7 @@ void OperatorRows::add(CallTree op, const cost::Bill& bill, double duration_ns, 
   row.sums.calls += 1;
   row.sums.duration_ns += duration_ns;
   if (!bill.uncosted.empty()) row.sums.work.reset();
-  double weight_bytes = 0;
-  for (const auto& piece : bill.pieces) {
-    add_known(row.sums.work, {piece.cost.work});
-    weight_bytes += piece.cost.weight_bytes;
-  }
-  row.weight_bytes = std::max(row.weight_bytes, weight_bytes);
+  for (const auto& piece : bill.pieces) add_known(row.sums.work, {piece.cost.work});
 }
 
 std::vector<Operator> OperatorRows::finish(std::size_t steps) const {
@@ -70,17 +65,6 @@ std::vector<Operator> OperatorRows::finish(std::size_t steps) const {
     if (op.work) *op.work /= static_cast<double>(steps);
   }
   return operators;
-}
-
-double OperatorRows::weight_bytes() const {
-  double total = 0;
-  for (const auto& [name, by_shapes] : row_index_) {
-    // One weight that meets inputs of several shapes is still one weight.
-    double largest = 0;
-    for (const auto& [key, row] : by_shapes) largest = std::max(largest, rows_[row].weight_bytes);
-    total += largest;
-  }
-  return total;
 }
 
 }  // namespace layerprof

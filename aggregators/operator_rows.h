@@ -18,13 +18,9 @@ class OperatorRows {
   // Means, in the order of first calls. The rows of an operator whose shapes change between steps become one.
   std::vector<Operator> finish(std::size_t steps) const;
 
-  // The weights that one call of each row reads.
-  double weight_bytes() const;
-
  private:
   struct Row {
     Operator sums;
-    double weight_bytes = 0;
     std::size_t steps = 0;
     std::size_t last_step = 0;
   };

@@ -60,11 +60,14 @@ class Planner {
       std::stable_sort(variants.begin(), variants.end(), [&](auto a, auto b) { return total_ns[a] > total_ns[b]; });
       for (std::size_t rank = 0; rank < variants.size(); ++rank) {
         if (rank <= max_shapes_per_root) {
-          Model model{.name = survey_.roots[root].name};
+          Model model{.name = survey_.roots[root].name, .nested = survey_.roots[root].nested};
           if (const int threads = survey_.roots[root].threads; threads > 0) model.threads = threads;
-          if (rank < max_shapes_per_root) model.input = survey_.variants[variants[rank]].input;
+          if (rank < max_shapes_per_root) {
+            model.input = survey_.variants[variants[rank]].input;
+            model.narrow_type = survey_.variants[variants[rank]].narrow_type;
+          }
           if (rank == max_shapes_per_root) model.pooled_shapes = static_cast<int>(variants.size() - rank);
-          plan_.models.push_back({std::move(model)});
+          plan_.models.push_back({std::move(model), variants.size() > max_shapes_per_root});
         }
         model_of_variant[variants[rank]] = plan_.models.size() - 1;
       }
@@ -89,7 +92,8 @@ class Planner {
     std::vector<double> stepped_before_ns;  // on its thread
     for (std::size_t index = 0; index < survey_.steps.size(); ++index) {
       const Root& root = survey_.root_of(step(index));
-      by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
+      // Between two calls of an inner layer lies the rest of the model, which is no pause.
+      if (!root.nested) by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
       stepped_before_ns.push_back(thread_total_ns[step(index).thread]);
       thread_total_ns[step(index).thread] += step(index).duration_ns();
     }
@@ -125,14 +129,11 @@ class Planner {
     Model& model = planned.model;
     const auto wanted = static_cast<std::size_t>(survey_.options.warmup.value_or(1));
     const std::size_t warmup = std::min(wanted, steps.size() - 1);
-    if (survey_.options.warmup && warmup < wanted) {
-      plan_.notes.push_back(
-          {"short_warmup", fmt::format("{} has only {}, so its last is reported despite --warmup {}.", model.name,
-                                       counted(static_cast<double>(steps.size()), "step"), wanted)});
-    }
     const Indices steady(steps.begin() + static_cast<std::ptrdiff_t>(warmup), steps.end());
     model.steps = static_cast<std::int64_t>(steady.size());
     model.warmup_steps = static_cast<std::int64_t>(warmup);
+    planned.first_begin_ns = step(steps.front()).begin_ns;
+    planned.last_end_ns = step(steps.back()).end_ns;
     model.first_step_ns = step(steps.front()).duration_ns();
     for (const auto index : steps) model.total_ns += step(index).duration_ns();
 
@@ -147,7 +148,7 @@ class Planner {
     Indices kept;
     for (const auto at : middle_indices(durations_ns)) kept.push_back(steady[at]);
     take_means(model, kept);
-    measure_gaps(planned, steady);
+    measure_gaps(model, steady);
   }
 
   void take_means(Model& model, const Indices& kept) {
@@ -165,12 +166,14 @@ class Planner {
       add_known(model.system_ns, change(&Usage::thread_system_ns));
     }
     model.duration_ns /= static_cast<double>(kept.size());
-    if (model.input && !model.input->shape.empty() && model.duration_ns > 0) {
+    // Three dimensions may as well be an image's channels or a sequence's positions first, and one a single sample.
+    const auto rank = model.input ? model.input->shape.size() : 0;
+    if ((rank == 2 || rank > 3) && !model.nested && model.duration_ns > 0) {
       model.inputs_per_s = static_cast<double>(model.input->shape.front()) * 1e9 / model.duration_ns;
     }
   }
 
-  void measure_gaps(PlannedModel& planned, const Indices& steady) {
+  void measure_gaps(Model& model, const Indices& steady) {
     Indices followed;
     std::vector<double> durations_ns;
     for (const auto index : steady) {
@@ -181,16 +184,16 @@ class Planner {
     if (followed.empty()) return;
     double total_ns = 0;
     std::optional<double> cpu_ns = 0;
-    for (const auto at : middle_indices(durations_ns)) {
+    const auto kept = middle_indices(durations_ns);
+    for (const auto at : kept) {
       plan_.roles[followed[at]].gap_in_mean = true;
-      ++planned.mean_gaps;
       total_ns += durations_ns[at];
       add_known(cpu_ns, gaps_[followed[at]]->cpu_ns);
     }
     std::sort(durations_ns.begin(), durations_ns.end());
-    BetweenSteps between{total_ns / static_cast<double>(planned.mean_gaps), quantile(durations_ns, 0.5)};
+    BetweenSteps between{std::ssize(kept), total_ns / static_cast<double>(kept.size()), quantile(durations_ns, 0.5)};
     if (cpu_ns && total_ns > 0) between.busy_share = std::clamp(*cpu_ns / total_ns, 0.0, 1.0);
-    planned.model.between = between;
+    model.between = between;
   }
 
   const Survey& survey_;

@@ -20,14 +20,15 @@ struct StepRole {
 };
 
 struct PlannedModel {
-  Model model;  // with all that the times of steps can tell, and no layers yet
-  std::size_t mean_gaps = 0;
+  Model model;                     // with all that the times of steps can tell, and no layers yet
+  bool among_many_shapes = false;  // its root has a pooled model
+  std::int64_t first_begin_ns = 0;
+  std::int64_t last_end_ns = 0;
 };
 
 struct Plan {
   std::vector<PlannedModel> models;
   std::vector<StepRole> roles;  // for each of Survey::steps
-  std::vector<Note> notes;
 };
 
 Plan plan_models(const Survey& survey);

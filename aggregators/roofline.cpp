@@ -32,6 +32,7 @@ Key largest(const std::map<Key, double>& amounts) {
 
 void classify(Roof& roof, double duration_ns, bool compute_dominates) {
   roof.gain_ns = std::max(duration_ns - roof.roofline_ns, 0.0);
+  roof.compute_limited = compute_dominates;
   roof.bound = compute_dominates ? Bound::compute : Bound::memory;
   if (roof.roofline_ns == 0 || roof.roofline_ns < overhead_share * duration_ns) roof.bound = Bound::overhead;
 }

@@ -110,7 +110,9 @@ void StepCutter::emit(std::size_t call) {
   const auto& state = *state_;
   const Call& root = state.calls[call];
   Step step{CallTree(state.calls).subspan(call, root.size), thread_, state.settings};
-  if (root.is_op() && !state.in_step) {
+  // A compiled function hides the modules that it calls, so it stands for them.
+  const bool is_compiled = !step_name_ && root.span->name.starts_with("Torch-Compiled Region");
+  if (root.is_op() && !state.in_step && !is_compiled) {
     handlers_.outside_op(step);
     return;
   }
@@ -120,8 +122,11 @@ void StepCutter::emit(std::size_t call) {
   }
   if (const auto usage = state.usage.find(call); usage != state.usage.end()) step.usage = usage->second;
   if (root.inputs) step.input = first_tensor(*root.inputs);
-  for (auto open = state.open.rbegin(); open != state.open.rend() && !step.input; ++open) {
-    if (open->begin.inputs && open->begin.span->kind == SpanKind::layer) step.input = first_tensor(*open->begin.inputs);
+  for (const auto& [outer, no_call] : state.open) {
+    if (outer.span->kind != SpanKind::layer) continue;
+    step.nested = true;
+    step.input = outer.inputs ? first_tensor(*outer.inputs) : nullptr;
+    break;
   }
   handlers_.step(step);
 }

@@ -53,6 +53,7 @@ struct Step {
   Settings settings;
   std::optional<UsageSpan> usage;
   const Tensor* input = nullptr;  // its first tensor, or that of the model that it is a part of
+  bool nested = false;            // inside a layer, as only a named step can be
 };
 
 class StepCutter {

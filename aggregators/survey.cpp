@@ -5,7 +5,9 @@
 
 #include <tuple>
 
+#include "generation.h"
 #include "layerprof/error.h"
+#include "layerprof/text.h"
 
 namespace layerprof {
 namespace {
@@ -32,7 +34,21 @@ Root root_of(const Step& step) {
           .owner = span.owner.empty() ? span.name : span.owner,
           .instance = span.instance,
           .pid = span.parameters.value_or(0) > 0 ? step.thread.pid : 0,
-          .threads = step.settings.threads};
+          .threads = step.settings.threads,
+          .nested = step.nested};
+}
+
+// By operators with two operands, on real data: a first step that compiles makes tensors of every type.
+std::optional<DType> narrow_type_of(CallTree step) {
+  const auto real_tensor = [](const std::shared_ptr<const Values>& values, std::size_t at) -> const Tensor* {
+    const Tensor* tensor = values && at < values->size() ? (*values)[at].tensor() : nullptr;
+    return tensor && tensor->device != Device::meta && tensor->storage != Storage::wrapper ? tensor : nullptr;
+  };
+  for (const Call& call : step) {
+    const Tensor* output = call.is_op() && real_tensor(call.inputs, 1) ? real_tensor(call.outputs, 0) : nullptr;
+    if (output && (output->dtype == DType::bfloat16 || output->dtype == DType::float16)) return output->dtype;
+  }
+  return std::nullopt;
 }
 
 class Surveyor {
@@ -87,17 +103,18 @@ class Surveyor {
 
   void add_step(const Step& step) {
     const Root root = root_of(step);
-    Variant variant{intern(root_ids_, root, result_.roots, root)};
+    Variant variant{.root = intern(root_ids_, root, result_.roots, root), .narrow_type = narrow_type_of(step.calls)};
     if (step.input) variant.input = *step.input;
     const Tensor input = variant.input.value_or(Tensor{});
-    const VariantKey key{variant.root, variant.input.has_value(), input.shape, input.dtype, input.device};
+    const VariantKey key{variant.root, variant.input.has_value(),           input.shape,        input.dtype,
+                         input.device, layout_of(input) == "channels_last", variant.narrow_type};
     const Call& call = step.calls.front();
     result_.steps.push_back({intern(variant_ids_, key, result_.variants, variant),
                              intern(thread_ids_, step.thread, result_.threads, step.thread), call.begin_ns, call.end_ns,
-                             step.usage});
+                             step.usage, takes_prompt(variant) && attends_to_past(step.calls)});
   }
 
-  using VariantKey = std::tuple<std::size_t, bool, Shape, DType, Device>;
+  using VariantKey = std::tuple<std::size_t, bool, Shape, DType, Device, bool, std::optional<DType>>;
 
   const Options& given_;
   Survey result_;

@@ -21,14 +21,16 @@ struct Root {
   std::int64_t instance = 0;
   std::int64_t pid = 0;  // 0 for what has no parameters, and so is the same in every process
   int threads = 0;
+  bool nested = false;
 
   auto operator<=>(const Root&) const = default;
 };
 
-// A root with one shape of input.
+// A root with one kind of input, in one precision.
 struct Variant {
   std::size_t root = 0;
   std::optional<Tensor> input;
+  std::optional<DType> narrow_type;  // the 16-bit float that its operators give, if any do
 };
 
 struct StepEntry {
@@ -37,6 +39,7 @@ struct StepEntry {
   std::int64_t begin_ns = 0;
   std::int64_t end_ns = 0;
   std::optional<UsageSpan> usage;
+  bool attends_to_past = false;
 
   double duration_ns() const { return static_cast<double>(end_ns - begin_ns); }
 };

@@ -17,6 +17,7 @@ set(support_dir lib/layerprof)
 # never sanitized, because Python is not.
 add_library(layerprof_native MODULE
   ${writer_sources}
+  python/arguments.cpp
   python/call_slot.cpp
   python/extension.cpp
   python/frames.cpp

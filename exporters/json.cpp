@@ -190,7 +190,7 @@ void write_json(const Profile& profile, std::ostream& out) {
   json["totals"] = {{"kernels", 0}, {"kernel_time_us", 0.0}, {"op_time_us", known(profile.op_time_ns, micros)}};
   json["peaks"] = each(profile.peaks, peaks_json);
   json["facts"] = profile.facts;
-  json["notes"] = each(profile.notes, [](const Note& note) -> Json {
+  json["notes"] = each(profile.all_notes(), [](const Note& note) -> Json {
     return {{"code", note.code}, {"message", note.message}};
   });
   out << json.dump(1, ' ', false, Json::error_handler_t::replace) << '\n';

@@ -19,10 +19,10 @@ void write_findings(const Model& model, std::ostream& out) {
   out << "## What to change, in order\n\n";
   int rank = 0;
   for (const auto& finding : model.findings) {
-    out << fmt::format("{}. **{}.** Estimated saving: {} a step.\n   {}\n   {}\n", ++rank, markdown_text(finding.title),
-                       duration_text(finding.estimated_saving_ns), markdown_text(finding.evidence),
-                       markdown_text(finding.change));
+    out << fmt::format("{}. **{}.** Estimated saving: {} a step.\n   {}\n", ++rank, markdown_text(finding.title),
+                       duration_text(finding.estimated_saving_ns), markdown_text(finding.evidence));
     if (!finding.snippet.empty()) out << "   `" << finding.snippet << "`\n";
+    out << "   " << markdown_text(finding.change) << '\n';
   }
   out << "\nSavings are estimates from this one run" << (rank > 1 ? ", and they overlap" : "")
       << ". Time a change to confirm it.\n\n";
@@ -70,7 +70,7 @@ void write_model_summary(const Profile& profile, const Model& model, std::ostrea
 
 void write_trust(const Profile& profile, std::ostream& out) {
   out << (profile.models.empty() ? "# No steps were recorded\n\n" : "# How far to trust this\n\n");
-  for (const auto& note : profile.notes) out << "- " << markdown_text(note.message) << '\n';
+  for (const auto& note : profile.all_notes()) out << "- " << markdown_text(note.message) << '\n';
   if (!profile.models.empty()) {
     out << "- Times are means per steady step, with the recording's own cost in them. From 10 steps on, the slowest "
            "and "
@@ -90,17 +90,17 @@ void write_model_table(const ModelTable& kind, const Model& model, bool name_mod
 }  // namespace
 
 void write_markdown_report(const Profile& profile, std::ostream& out) {
-  const auto major = std::span(profile.models).first(summary::count_major_models(profile));
-  for (const auto& model : major) write_model_summary(profile, model, out);
-  if (const auto others = summary::other_models(profile, major.size()); !others.empty()) {
+  const auto major = profile.major_models();
+  for (const auto* model : major) write_model_summary(profile, *model, out);
+  if (const auto others = summary::other_models(profile, major); !others.empty()) {
     out << markdown_text(others) << "\n\n";
   }
   write_trust(profile, out);
   if (profile.models.empty()) return;
   out << "# Tables\n\n";
   write_section(models_table(profile.models), "##", out);
-  for (const auto& model : major) {
-    for (const auto& kind : model_tables()) write_model_table(kind, model, major.size() > 1, out);
+  for (const auto* model : major) {
+    for (const auto& kind : model_tables()) write_model_table(kind, *model, major.size() > 1, out);
   }
   for (const auto& peaks : profile.peaks) write_section(peaks_table(peaks), "##", out);
 }
@@ -110,8 +110,8 @@ void write_markdown_table(const Profile& profile, std::string_view name, std::os
     write_section(models_table(profile.models), "##", out);
     return;
   }
-  const auto major = std::span(profile.models).first(summary::count_major_models(profile));
-  for (const auto& model : major) write_model_table(model_table(name), model, major.size() > 1, out);
+  const auto major = profile.major_models();
+  for (const auto* model : major) write_model_table(model_table(name), *model, major.size() > 1, out);
 }
 
 }  // namespace layerprof

@@ -12,7 +12,8 @@ std::string setting(const Profile& profile, const Model& model) {
   if (const auto& input = model.input; input && input->storage != Storage::unknown) {
     const auto layout = layout_of(*input);
     const auto order = input->shape.size() != 4 ? "" : layout == "contiguous" ? " NCHW" : fmt::format(" {}", layout);
-    parts.push_back(fmt::format("Input {} {}{}", shape_text(input->shape), name_of(input->dtype), order));
+    parts.push_back(fmt::format("{} {} {}{}", model.nested ? "Its root's input" : "Input", shape_text(input->shape),
+                                name_of(input->dtype), order));
   }
   if (model.pooled_shapes > 0) parts.push_back("Inputs of " + counted(model.pooled_shapes, "shape"));
   if (model.on_cpu && model.threads) parts.push_back("CPU, " + counted(*model.threads, "thread"));
@@ -97,25 +98,21 @@ std::vector<const Layer*> slowest_layers(const Model& model, std::size_t count) 
   return layers;
 }
 
-std::string other_models(const Profile& profile, std::size_t first) {
+std::string other_models(const Profile& profile, const std::vector<const Model*>& shown) {
   constexpr std::size_t max_named = 5;
-  if (first >= profile.models.size()) return "";
+  if (shown.size() == profile.models.size()) return "";
   std::vector<std::string> names;
   double others_ns = 0;
   double all_ns = 0;
-  for (std::size_t index = 0; index < profile.models.size(); ++index) {
-    all_ns += profile.models[index].total_ns;
-    if (index < first) continue;
-    others_ns += profile.models[index].total_ns;
-    if (names.size() < max_named) names.push_back(profile.models[index].label);
+  for (const auto& model : profile.models) {
+    all_ns += model.total_ns;
+    if (std::find(shown.begin(), shown.end(), &model) != shown.end()) continue;
+    others_ns += model.total_ns;
+    if (names.size() < max_named) names.push_back(model.label);
   }
-  const auto unnamed = profile.models.size() - first - names.size();
+  const auto unnamed = profile.models.size() - shown.size() - names.size();
   return fmt::format("Also ran, in {} of the time: {}{}.", percent_text(others_ns, all_ns), fmt::join(names, ", "),
                      unnamed == 0 ? "" : fmt::format(" and {} more", unnamed));
-}
-
-std::size_t count_major_models(const Profile& profile) {
-  return std::count_if(profile.models.begin(), profile.models.end(), [](const Model& model) { return !model.minor; });
 }
 
 }  // namespace layerprof::summary

@@ -17,8 +17,7 @@ std::vector<std::string> details(const Profile& profile, const Model& model);
 std::vector<Kind> main_kinds(const Model& model);
 std::vector<const Layer*> slowest_layers(const Model& model, std::size_t count);
 
-// One line for the models that have no section, which are those from `first` on; empty if there are none.
-std::string other_models(const Profile& profile, std::size_t first);
-std::size_t count_major_models(const Profile& profile);
+// One line for the models that have no section; empty if there are none.
+std::string other_models(const Profile& profile, const std::vector<const Model*>& shown);
 
 }  // namespace layerprof::summary

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <span>
 
 #include "export.h"
 #include "layerprof/text.h"
@@ -41,8 +42,8 @@ void write_model(const Profile& profile, const Model& model, std::ostream& out) 
   for (const auto& finding : model.findings) {
     out << line(
         fmt::format("  {}. {}: about {} a step", ++rank, finding.title, duration_text(finding.estimated_saving_ns)));
-    if (finding.snippet.empty()) out << line("     " + finding.evidence);
-    out << line("     " + (finding.snippet.empty() ? finding.change : finding.snippet));
+    out << line("     " + (finding.snippet.empty() ? finding.evidence : finding.snippet));
+    out << line("     " + finding.change);
   }
   out << '\n';
 }
@@ -50,15 +51,15 @@ void write_model(const Profile& profile, const Model& model, std::ostream& out) 
 }  // namespace
 
 void write_terminal_summary(const Profile& profile, std::ostream& out) {
-  const auto shown = std::min(summary::count_major_models(profile), max_models);
-  for (std::size_t index = 0; index < shown; ++index) write_model(profile, profile.models[index], out);
+  auto shown = profile.major_models();
+  shown.resize(std::min(shown.size(), max_models));
+  for (const auto* model : shown) write_model(profile, *model, out);
   if (const auto others = summary::other_models(profile, shown); !others.empty()) out << line(others);
   if (profile.models.empty()) out << "layerprof: no steps were recorded.\n";
-  for (std::size_t index = 0; index < std::min(profile.notes.size(), max_notes); ++index) {
-    out << line("Note: " + profile.notes[index].message);
-  }
-  if (profile.notes.size() > max_notes)
-    out << "The report has " << profile.notes.size() - max_notes << " more notes.\n";
+  const auto notes = profile.all_notes();
+  for (const auto& note : std::span(notes).first(std::min(notes.size(), max_notes)))
+    out << line("Note: " + note.message);
+  if (notes.size() > max_notes) out << "The report has " << notes.size() - max_notes << " more.\n";
 }
 
 }  // namespace layerprof

@@ -122,7 +122,12 @@ int Child::wait() {
     std::this_thread::sleep_for(delivery_time);
     const auto sent_to_all = std::exchange(witness, std::make_unique<Witness>())->pending();
     for (; signal; signal = take_signal(watched_, info)) {
-      if (*signal != SIGCHLD && ((sent_to_all >> (*signal - 1)) & 1U) == 0) kill(pid_, *signal);
+      if (*signal == SIGCHLD) continue;
+      if (((sent_to_all >> (*signal - 1)) & 1U) == 0) {
+        kill(pid_, *signal);
+      } else if (const pid_t group = getpgid(pid_); group > 0 && group != getpgrp()) {
+        kill(-group, *signal);  // it has left for a group of its own, as `timeout` does
+      }
     }
   }
   while (take_signal(watched_, info)) continue;

@@ -55,6 +55,7 @@ def test_a_root_keeps_eight_shapes(runner):
         trace.call("net", 100 + size, inputs=[tensor(size, 4)])
     models = runner.analyse(trace)["models"]
     assert (models[0]["label"], calls(models[0])) == ("net (3 other shapes)", 3)
+    assert all(model["minor"] for model in models[1:])
     assert [model["input_shape"][0] for model in models[1:]] == list(range(11, 3, -1))
 
 
@@ -85,6 +86,31 @@ def test_generation_times(runner):
         "time_per_token_us": 25,
     }
     assert decode["between_steps"]["duration_us"] == 5
+
+
+def test_a_prompt_in_chunks_is_one_prefill_and_an_earlier_call_is_not_in_it(runner):
+    trace = Trace()
+    for queries, keys in [(4, 4), (4, 4), (4, 8), (4, 12), (1, 13), (1, 14)]:
+        with trace.span("lm", inputs=[tensor(1, queries, dtype="int64")]):
+            trace.op("aten::scaled_dot_product_attention", 10, [tensor(1, 2, queries, 8), tensor(1, 2, keys, 8)])
+    assert runner.analyse(trace).model("lm decode")["generation"]["time_to_first_token_us"] == 30
+
+
+def test_layouts_and_precisions_are_not_averaged(runner):
+    trace = Trace()
+    for us, strides, dtype in [(30, [], "float32"), (20, [48, 1, 12, 3], "float32"), (10, [], "bfloat16")]:
+        with trace.span("net", inputs=[tensor(1, 3, 4, 4, strides=strides)]):
+            trace.op("aten::matmul", us, [tensor(4), tensor(4)], tensor(dtype=dtype))
+    assert [model["label"] for model in runner.analyse(trace)["models"]] == [
+        "net",
+        "net channels_last",
+        "net in bfloat16",
+    ]
+
+
+def test_inputs_a_second_needs_a_batch_dimension(runner):
+    trace = Trace().call("batch", 100, inputs=[tensor(2, 3, 8, 8)]).call("image", 10, inputs=[tensor(3, 8, 8)])
+    assert [model["inputs_per_second"] for model in runner.analyse(trace)["models"]] == [20_000, None]
 
 
 def test_interleaved_threads(runner):
@@ -153,6 +179,7 @@ def test_weights_are_priced_where_the_whole_steps_fit(runner, layers, level, roo
         for index in range(layers):
             with trace.span(f"fc{index}"):
                 trace.op("aten::linear", 100, [tensor(1, 500), tensor(200, 500)], tensor(1, 200))
+    assert runner.analyse(trace, "--depth", 0).model()["roofline_us"] == pytest.approx(layers * roofline_us)
     layer = runner.analyse(trace).layers()["fc0"]
     assert (layer["memory_level"], layer["roofline_us"]) == (level, pytest.approx(roofline_us))
 

@@ -85,6 +85,7 @@ def test_csv_is_of_one_model_and_says_so(runner):
     assert [row[1] for row in rows_of(runner, trace, "layers")[1:]] == ["large"]
     assert "--model" in runner.result.stderr
     assert [row[1] for row in rows_of(runner, trace, "layers", "--model", 2)[1:]] == ["small"]
+    assert "large" not in runner.text(trace, "--model", 2)
     assert "has 2 models" in runner.error("report", "trace.jsonl", "--model", 3)
 
 

@@ -90,3 +90,24 @@ def test_findings_are_ranked_by_saving(runner):
         ("between_steps", 900),
         ("layout", 200),
     ]
+
+
+def test_frozen_batch_norm(runner):
+    def body(trace, _):
+        with trace.span("conv", type="Conv2d"):
+            convolution(trace, NHWC)
+        with trace.span("bn", type="FrozenBatchNorm2d"):
+            trace.op("aten::mul", 400, [NHWC], NHWC)
+
+    assert findings(runner, body)["fold_frozen_batch_norm"]["estimated_saving_us"] == 400
+
+
+def test_a_pause_is_reported_once_for_each_loop(runner):
+    trace = Trace()
+    for loop in (["a", "b"], ["c"]):
+        for _ in range(4):
+            for name in loop:
+                trace.call(name, 1000)
+            trace.wait(2000)
+    report = runner.analyse(trace)
+    assert ["between_steps" in report.findings(name) for name in "abc"] == [True, False, True]

@@ -52,8 +52,9 @@ def test_python_without_torch(runner):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_arrives_once(runner, send):
-    with started(runner, COUNT_SIGNALS) as process:
+@pytest.mark.parametrize("first", ["", "import os; os.setpgrp()"])
+def test_a_signal_arrives_once(runner, send, first):
+    with started(runner, first + COUNT_SIGNALS) as process:
         send(process.pid, signal.SIGINT)
         assert process.wait(30) == 11
 

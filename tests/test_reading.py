@@ -1,6 +1,7 @@
 """Recordings as they reach `report`: old, re-saved, cut short or wrong."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -57,6 +58,7 @@ def test_a_truncated_recording_gives_its_whole_steps(runner, recording):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: "$ layerprof dump out\n\n" + text,
         lambda text: text.replace("\n", " \n\n"),
+        lambda text: re.sub(r"(?<=[:,\[])(\d{1,15})(?=[,}\]])", r"\1.0", text),
         lambda text: text.rstrip("\n"),
     ],
 )

@@ -28,7 +28,7 @@ def test_a_functional_call_belongs_to_the_layer_that_made_it(report):
 def test_spans_stay_balanced_after_an_exception(report):
     assert calls(report.model("Raising")) == 3
     assert [(layer["depth"], layer["calls"]) for layer in report.model("Raising")["layers"]] == [(0, 1), (1, 2)]
-    assert "3 steps that raised" in report.note("failed_steps")
+    assert "4 steps that raised" in report.note("failed_steps")
 
 
 def test_forward_called_directly_is_a_whole_step(report):
@@ -49,6 +49,15 @@ def test_ranges_are_layers_inside_a_model_and_steps_outside(report):
     ]
     assert calls(report.model("postprocess")) == 2
     assert "whole loop" not in [model["name"] for model in report["models"]]
+
+
+def test_a_class_that_hides_from_init_subclass_is_a_layer_and_a_fake_call_is_no_step(report):
+    assert [layer["type"] for layer in report.model("Outer")["layers"]] == ["Outer", "Hidden", "Linear"]
+
+
+def test_a_generator_is_not_timed_by_its_creation(report):
+    assert [model["name"] for model in report["models"] if "Generating" in model["name"]] == ["Generating.fc"]
+    assert report.note("deferred_forward")
 
 
 def test_the_input_is_found_inside_containers(report):
@@ -88,4 +97,4 @@ def test_step_picks_a_range_or_an_inner_layer(report, module_runner):
     assert loop.layers()["Ranges"]["calls"] == 3
     inner = Report(module_runner("report", module_runner.out, "--format", "json", "--step", "parents.b").stdout)
     assert (inner.model()["name"], calls(inner.model())) == ("Shared.parents.b", 3)
-    assert inner.model()["matmul_flops"] == 128
+    assert [inner.model()[key] for key in ("matmul_flops", "between_steps", "inputs_per_second")] == [128, None, None]

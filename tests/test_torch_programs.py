@@ -31,9 +31,11 @@ def test_compiled_code_has_unknown_flops_and_eager_calls_go_on(runner):
         with torch.no_grad():
             for _ in range(3):
                 model(torch.ones(2, 8)), partly(torch.ones(2, 8)), eager(torch.ones(2, 8))
+                compiled(torch.ones(2, 8))
     """  # noqa: E501
     report = runner.profile(source, env={"TORCHINDUCTOR_CACHE_DIR": str(runner.folder / "cold")})
-    assert {model["name"]: calls(model) for model in report["models"]} == {
+    assert {model["name"].split(":")[0]: calls(model) for model in report["models"]} == {
+        "Torch-Compiled Region": 3,
         "OptimizedModule": 3,
         "Partly": 3,
         "Eager": 3,
@@ -94,7 +96,11 @@ def test_data_loader_workers_and_other_children(runner):
                 child.join()
     """
     report = runner.profile(source)
-    assert {model["name"]: calls(model) for model in report["models"]} == {"Linear": 4, "Forked": 3, "Spawned": 3}
+    assert {model["name"]: calls(model) for model in report["models"]} == {
+        "Linear": 4,
+        "Forked": 3,
+        "Spawned": 3,
+    }
     assert "DataLoader" in report.model("Linear")["between_steps"]["ops"][0]["name"]
     assert not report.note("recording_damaged")
 

@@ -40,4 +40,6 @@ def check_direct_forward(report):
     assert root["duration_us"] >= 20_000
     assert (fc["name"], fc["matmul_flops"]) == ("fc", 128)
     assert calls(report.model("DirectRaising")) == 3
-    assert report.model("DirectRaising")["matmul_flops"] == 128
+    assert report.model("DirectRaising")["matmul_flops"] == 256
+    assert report.model("DirectRaising")["input_shape"] == [1, 8]
+    assert list(report.layers("Pipeline.parts.1")) == ["parts.1", "parts.1.fc"]

@@ -118,20 +118,23 @@ void add_movement(Table& table) {
   table.aten("embedding_bag _embedding_bag _embedding_bag_forward_only", embedding_bag());
   for (const bool in_place : {false, true}) {
     table.aten(in_place ? "index_put_ _index_put_impl_ masked_scatter_" : "index_put masked_scatter",
-               scatter(1, 2, in_place));
-    table.aten(in_place ? "scatter_ index_copy_ index_fill_" : "scatter index_copy index_fill",
-               scatter(2, 3, in_place));
-    table.aten(in_place ? "scatter_add_ scatter_reduce_ index_add_" : "scatter_add scatter_reduce index_add",
-               scatter(2, 3, in_place, 1));
+               scatter(Indexing::per_dimension, in_place));
+    table.aten(in_place ? "scatter_" : "scatter", scatter(Indexing::elements, in_place));
+    table.aten(in_place ? "scatter_add_ scatter_reduce_" : "scatter_add scatter_reduce",
+               scatter(Indexing::elements, in_place, 1));
+    table.aten(in_place ? "index_copy_ index_fill_" : "index_copy index_fill", scatter(Indexing::slices, in_place));
+    table.aten(in_place ? "index_add_" : "index_add", scatter(Indexing::slices, in_place, 1));
   }
   table.aten(
       "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
       "_upsample_nearest_exact2d _upsample_nearest_exact3d",
       interpolation(1));
   table.aten("upsample_linear1d", interpolation(2));
-  table.aten("upsample_bilinear2d _upsample_bilinear2d_aa grid_sampler grid_sampler_2d", interpolation(4));
+  table.aten("upsample_bilinear2d grid_sampler grid_sampler_2d", interpolation(4));
   table.aten("upsample_trilinear3d grid_sampler_3d", interpolation(8));
-  table.aten("upsample_bicubic2d _upsample_bicubic2d_aa", interpolation(16));
+  table.aten("upsample_bicubic2d", interpolation(16));
+  table.aten("_upsample_bilinear2d_aa", interpolation(4, true));
+  table.aten("_upsample_bicubic2d_aa", interpolation(16, true));
   table.add("torchvision::", "roi_align ps_roi_align", region_pooling(5));
   table.add("torchvision::", "roi_pool ps_roi_pool", region_pooling(std::nullopt));
 }

@@ -58,7 +58,7 @@ class Parser {
   }
 
   template <typename Operation>
-  static Expression combine(Expression left, Expression right, Operation operation) {
+  static Expression combine(const Expression& left, const Expression& right, Operation operation) {
     return [=](const Arguments& call) { return operation(left(call), right(call)); };
   }
 

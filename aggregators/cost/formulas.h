@@ -27,10 +27,16 @@ Formula copy(Position source);
 // Reads the indices, and as much of its first input as it gives out.
 Formula gather(bool from_weights = false);
 Formula embedding_bag();
+// How the indices of a scatter, which follow its target, select places.
+enum class Indexing : std::uint8_t {
+  per_dimension,  // a list with a tensor or nothing for each dimension; then the values
+  elements,       // a dimension, then a tensor with an index for each element written
+  slices,         // a dimension, then a list of whole slices across it
+};
 // Writes only the places that it is given, unless it returns a changed copy.
-Formula scatter(Position indices, std::optional<Position> values, bool in_place, double flops_per_value = 0);
-// Each output is a weighted sum of `taps` elements of the first input.
-Formula interpolation(double taps);
+Formula scatter(Indexing indexing, bool in_place, double flops_per_value = 0);
+// Each output is a weighted sum of `taps` elements of the first input, and of more where antialiasing shrinks it.
+Formula interpolation(double taps, bool antialias = false);
 Formula region_pooling(std::optional<Position> sampling_ratio);
 
 struct Operands {

@@ -21,6 +21,27 @@ Cost reading_part(const Arguments& call, double elements, double flops) {
   return cost;
 }
 
+double places_written(const Arguments& call, Indexing indexing) {
+  const Tensor& target = call.tensor(0);
+  if (indexing == Indexing::elements) return call.tensor(2).elements();
+  if (indexing == Indexing::slices) {
+    return call.tensor(2).elements() * target.elements() / std::max(size_of(target, call.integer_or(1, 0)), 1.0);
+  }
+  const double values = call.tensor(2).elements();
+  const Values* indices = call.at(1).list();
+  if (!indices) return values;
+  double slice = target.elements();
+  std::int64_t dim = 0;
+  for (const auto& item : *indices) {
+    const Tensor* index = item.tensor();
+    // A mask says how many places it selects only by its contents.
+    if (index && index->dtype == DType::boolean) return values;
+    if (index) slice /= std::max(size_of(target, dim), 1.0);
+    ++dim;
+  }
+  return std::max(values, slice * largest_elements(*indices));
+}
+
 }  // namespace
 
 Cost streaming(const Arguments& call, double flops, Family family) {
@@ -108,17 +129,10 @@ Formula embedding_bag() {
   };
 }
 
-Formula scatter(Position indices, std::optional<Position> values, bool in_place, double flops_per_value) {
+Formula scatter(Indexing indexing, bool in_place, double flops_per_value) {
   return [=](const Arguments& call) {
     const Tensor& target = call.tensor(0);
-    // A mask says how many places it selects only by its contents, so there the count is that of the values.
-    double places = 0;
-    for_each_tensor({call.at(indices)}, [&](const Tensor& index) {
-      if (index.dtype != DType::boolean) places = std::max(places, index.elements());
-    });
-    if (const Tensor* given = values ? call.optional_tensor(*values) : nullptr) {
-      places = std::max(places, given->elements());
-    }
+    const double places = places_written(call, indexing);
     if (!in_place) return streaming(call, flops_per_value * places);
     Cost cost = reading_part(call, flops_per_value > 0 ? places : 0, flops_per_value * places);
     cost.work.write_bytes = std::min(places * bytes_of(target.dtype), target.bytes());
@@ -126,9 +140,13 @@ Formula scatter(Position indices, std::optional<Position> values, bool in_place,
   };
 }
 
-Formula interpolation(double taps) {
+Formula interpolation(double taps, bool antialias) {
   return [=](const Arguments& call) {
-    const double touched = taps * call.output().elements();
+    double touched = taps * call.output().elements();
+    for (const int dim : {-2, -1}) {
+      if (antialias)
+        touched *= std::max(size_of(call.tensor(0), dim) / std::max(size_of(call.output(), dim), 1.0), 1.0);
+    }
     return reading_part(call, touched, taps > 1 ? 2 * touched : 0);
   };
 }

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <memory>
 #include <string_view>
-#include <unordered_map>
+
+#include "arguments.h"
 
 namespace layerprof::python {
 namespace {
@@ -13,11 +14,6 @@ Ref current_frame() { return Ref::share(reinterpret_cast<PyObject*>(PyEval_GetFr
 Ref caller_of(const Ref& frame) {
   static const Name back("f_back");
   return frame.field(back);
-}
-
-Ref code_of(const Ref& frame) {
-  static const Name code("f_code");
-  return frame.field(code);
 }
 
 std::optional<std::int64_t> position_of(const Ref& frame) {
@@ -51,17 +47,11 @@ bool is_tracer(const Ref& code, PyObject* function) {
   });
 }
 
-bool is_being_debugged() {
-  const auto is_set = [](const char* getter) { return !Ref::share(PySys_GetObject(getter)).call().is_none(); };
-  return is_set("gettrace") || is_set("getprofile");
-}
-
-bool takes_self(const Ref& code) {
-  static const Name count("co_argcount");
-  static const Name names("co_varnames");
-  if (code.field(count).integer().value_or(0) == 0) return false;
-  const Ref variables = code.field(names);
-  return variables && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(variables.get(), 0), "self") == 0;
+// Its frame runs a piece at a time, among other code.
+bool is_resumable(const Ref& code) {
+  static const Name flags("co_flags");
+  constexpr std::int64_t generator_or_coroutine = 0x20 | 0x80 | 0x200;
+  return (code.field(flags).integer().value_or(0) & generator_or_coroutine) != 0;
 }
 
 // Lives in the frame's f_trace slot, which only a debugger reads, and which the frame clears as it dies. It passes a
@@ -110,7 +100,7 @@ CallStack inspect_stack(const Framework& framework) {
     const Ref code = code_of(frame);
     const Ref function = code.field(function_name);
     if (is_tracer(code, function.get())) return {.tracing = true};
-    if (function.get() == forward) forwards.push_back(frame);
+    if (function.get() == forward && !is_resumable(code)) forwards.push_back(frame);
     stack.frames.push_back(frame);
   }
   std::reverse(stack.frames.begin(), stack.frames.end());
@@ -122,35 +112,8 @@ CallStack inspect_stack(const Framework& framework) {
 }
 
 Ref module_of(const Framework& framework, const Ref& frame) {
-  // Reading a frame's variables is slow, so code that once had no module as `self` is not asked again.
-  constexpr std::size_t max_remembered = 4096;
-  static auto& other_code = *new std::unordered_map<PyObject*, Ref>;
-  static const Name self_name("self");
-  const Ref code = code_of(frame);
-  if (other_code.contains(code.get())) return {};
-  Ref self = takes_self(code) ? variables_of(frame).item(self_name) : Ref();
-  if (self.is_a(framework.layer_class)) return self;
-  if (other_code.size() < max_remembered) other_code.emplace(code.get(), code);
-  return {};
-}
-
-Ref variables_of(const Ref& frame) {
-  static const Name locals_name("f_locals");
-  static const Name names("co_varnames");
-  const Ref locals = frame.field(locals_name);
-  Ref copy = Ref::take(PyDict_New());
-  if (!locals || !copy) return {};
-  if (PyDict_Update(copy.get(), locals.get()) != 0) PyErr_Clear();
-  // Before 3.13 this is a snapshot that the frame keeps, and it would keep every tensor in it alive until the function
-  // returns. It is refilled whenever it is asked for; but a debugger, or whoever else holds it, may be using it now.
-  if (PyDict_Check(locals.get()) && Py_REFCNT(locals.get()) == 2 && !is_being_debugged()) {
-    const Ref variables = code_of(frame).field(names);
-    for (Py_ssize_t i = 0; variables && i < PyTuple_Size(variables.get()); ++i) {
-      PyObject* name = PyTuple_GetItem(variables.get(), i);
-      if (locals.item(name)) PyDict_DelItem(locals.get(), name);
-    }
-  }
-  return copy;
+  Ref self = self_of(frame);
+  return self.is_a(framework.layer_class) ? self : Ref();
 }
 
 bool watch_frame_exit(const Ref& frame, std::uint64_t serial, FrameExitCallback on_exit) {

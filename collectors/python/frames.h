@@ -21,8 +21,6 @@ CallStack inspect_stack(const Framework& framework);
 
 // The module whose method runs in `frame`, or an empty Ref.
 Ref module_of(const Framework& framework, const Ref& frame);
-// A dict of the frame's variables, its arguments first.
-Ref variables_of(const Ref& frame);
 
 // Has on_exit(serial, late) called when the running `frame` is freed. That is the moment at which it returns, unless
 // something such as a traceback keeps it; `late` is set if its caller has moved on by then. The callback may come on

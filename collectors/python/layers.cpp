@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 
+#include "arguments.h"
 #include "call_slot.h"
 #include "frames.h"
 #include "place.h"
@@ -46,6 +47,9 @@ void guarded(ThreadRecorder& recorder, Action&& action) {
   state.busy = false;
 }
 
+// It has a shape and no data, so a call with it computes nothing.
+bool is_fake(const Ref& input) { return input && input.type_name() == "FakeTensor"; }
+
 void begin_outermost(ThreadRecorder& recorder, Place& place, const Ref& input) {
   Encoder inputs;
   encode_tensor(hooks->framework, input, inputs);
@@ -69,7 +73,13 @@ std::shared_ptr<Place> place_of_outermost(const CallStack& stack, const Ref& mod
 void end_forward(bool abandoned) {
   const Place* place = std::exchange(state.forward_place, nullptr);
   if (auto* recorder = ThreadRecorder::existing()) {
-    recorder->end(place, recording::now_ns(), std::nullopt, abandoned || recorder->last_span_failed());
+    const bool raised = recorder->last_span_failed();
+    recorder->end(place, recording::now_ns(), std::nullopt, abandoned || raised);
+    if (abandoned && !raised) {
+      recorder->note("step_end_unseen",
+                     "Some calls of forward() count as failed because their end was not seen: they "
+                     "raised, or something kept their frame. Calls written as model(x) are always seen.");
+    }
   }
 }
 
@@ -78,17 +88,29 @@ void on_forward_exit(std::uint64_t serial, bool late) {
   hooks->forwards.erase(serial);
 }
 
-void begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
+// False for a call that is no inference.
+bool begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
+  const Ref input = find_input(hooks->framework, {}, arguments_of(stack.forward_frame));
+  if (is_fake(input)) return false;
   const auto place = place_of_outermost(stack, stack.forward_module);
   const auto serial = ++hooks->last_serial;
-  if (!watch_frame_exit(stack.forward_frame, serial, on_forward_exit)) return;
+  if (!watch_frame_exit(stack.forward_frame, serial, on_forward_exit)) return true;
   hooks->forwards[serial] = place;
   state.calls_forward = true;
   state.forward_serial = serial;
   state.forward_place = place.get();
-  // An fx.GraphModule gets here because it assigns its class's __call__.
-  hook_class(Ref::share(reinterpret_cast<PyObject*>(Py_TYPE(stack.forward_module.get()))));
-  begin_outermost(recorder, *place, find_input(hooks->framework, {}, variables_of(stack.forward_frame)));
+  hook_class_of(stack.forward_module);
+  begin_outermost(recorder, *place, input);
+  return true;
+}
+
+bool is_directly_in_forward(const ThreadRecorder& recorder) {
+  return state.forward_place && recorder.innermost_layer() == state.forward_place;
+}
+
+// A stored traceback keeps the frame of a forward() that raised, so its end may not have been seen.
+void end_stale_forward(const ThreadRecorder& recorder) {
+  if (is_directly_in_forward(recorder) && !is_running(state.forward_serial)) end_forward(true);
 }
 
 // The stack of a call outside every layer, with a layer opened for a forward() that is on it.
@@ -96,23 +118,22 @@ CallStack catch_up(ThreadRecorder& recorder) {
   CallStack stack = inspect_stack(hooks->framework);
   if (stack.tracing) return stack;
   if (!hooks->slot.is_hooked(hooks->framework.layer_class)) hook_class(hooks->framework.layer_class);
-  if (stack.forward_frame) begin_forward(recorder, stack);
+  stack.tracing = stack.forward_frame && !begin_forward(recorder, stack);
   return stack;
 }
 
 // Gives the layer's place, or nothing where a tracer made the call.
 std::shared_ptr<Place> begin_layer(ThreadRecorder& recorder, const Ref& module, PyObject* positional,
                                    PyObject* keywords) {
-  // A stored traceback keeps the frame of a forward() that raised, so its end may not have been seen.
-  if (state.forward_place && recorder.innermost_layer() == state.forward_place && !is_running(state.forward_serial)) {
-    end_forward(true);
-  }
+  end_stale_forward(recorder);
   if (!recorder.innermost_layer()) {
     const CallStack stack = catch_up(recorder);
     if (stack.tracing) return nullptr;
     if (!recorder.innermost_layer()) {
+      const Ref input = find_input(hooks->framework, Ref::share(positional), Ref::share(keywords));
+      if (is_fake(input)) return nullptr;
       auto place = place_of_outermost(stack, module);
-      begin_outermost(recorder, *place, find_input(hooks->framework, Ref::share(positional), Ref::share(keywords)));
+      begin_outermost(recorder, *place, input);
       return place;
     }
   }
@@ -122,9 +143,22 @@ std::shared_ptr<Place> begin_layer(ThreadRecorder& recorder, const Ref& module, 
   return place;
 }
 
+bool has_not_run_yet(const Ref& result) {
+  if (result.is_a(hooks->framework.tensor_class)) return false;
+  const auto type = result.type_name();
+  return type == "coroutine" || type == "generator" || type == "async_generator";
+}
+
 // With no result an exception is set, and Python must not be called.
-void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, PyObject* result) {
+void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outermost, PyObject* result) {
   const auto end_ns = recording::now_ns();
+  if (result && outermost && has_not_run_yet(Ref::share(result))) {
+    recorder.note("deferred_forward",
+                  "A forward() is a coroutine or a generator, whose work comes after its call. The "
+                  "call counts as failed, and the modules that it uses are reported by themselves.");
+    recorder.end(token, end_ns, std::nullopt, true);
+    return;
+  }
   if (!result || !state.wants_outputs || recorder.muted()) {
     recorder.end(token, end_ns, std::nullopt, !result);
     return;
@@ -138,6 +172,7 @@ PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords
   auto* recorder = state.busy || failed ? nullptr : ThreadRecorder::current();
   if (!recorder || recorder->muted()) return hooks->slot.call_original(module, positional, keywords);
 
+  const bool outermost = !recorder->innermost_layer();
   std::shared_ptr<Place> place;
   guarded(*recorder, [&] {
     place = begin_layer(*recorder, Ref::share(module), positional, keywords);
@@ -147,7 +182,9 @@ PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords
   // Asked again, since the call may have forked.
   recorder = ThreadRecorder::existing();
   if (recorder) {
-    guarded(*recorder, [&] { end_layer(*recorder, place ? static_cast<void*>(place.get()) : module, result); });
+    guarded(*recorder, [&] {
+      end_layer(*recorder, place ? static_cast<void*>(place.get()) : module, place && outermost, result);
+    });
   }
   return result;
 }
@@ -169,7 +206,13 @@ void hook_class(const Ref& type) {
   if (hooks) hooks->slot.hook_with_subclasses(type);
 }
 
-bool notice_outside_call(ThreadRecorder& recorder) {
+void hook_class_of(const Ref& module) {
+  const Ref type = Ref::share(reinterpret_cast<PyObject*>(Py_TYPE(module.get())));
+  if (!hooks->slot.is_hooked(type)) hook_class(type);
+}
+
+bool notice_operator(ThreadRecorder& recorder) {
+  if (recorder.innermost_layer() && !is_directly_in_forward(recorder)) return true;
   if (!hooks || failed || Py_IsInitialized() == 0) return true;
   if (state.busy) return false;
   PyThreadState* thread = PyGILState_GetThisThreadState();
@@ -178,7 +221,12 @@ bool notice_outside_call(ThreadRecorder& recorder) {
   if (!thread || !(state.calls_forward || is_only_thread(thread))) return true;
   const PyGILState_STATE gil = PyGILState_Ensure();
   bool tracing = false;
-  if (!PyErr_Occurred()) guarded(recorder, [&] { tracing = catch_up(recorder).tracing; });
+  if (!PyErr_Occurred()) {
+    guarded(recorder, [&] {
+      end_stale_forward(recorder);
+      tracing = !recorder.innermost_layer() && catch_up(recorder).tracing;
+    });
+  }
   PyGILState_Release(gil);
   return !tracing;
 }

@@ -12,9 +12,12 @@ namespace layerprof::python {
 void record_layers(Framework framework);
 // For a new class, or one whose `__call__` was assigned.
 void hook_class(const Ref& type);
+// For a class that the shim cannot see: one below an `__init_subclass__` that does not call its parent's, as
+// torchvision's transforms are, or an fx.GraphModule, which assigns its own `__call__`.
+void hook_class_of(const Ref& module);
 
-// For an operator or range that starts outside every layer; the GIL may be held or not. Opens a layer if the thread
+// For an operator or range that no operator encloses; the GIL may be held or not. Opens a layer if the thread
 // is in a `model.forward(x)`, which passes through no hook. Returns false if a tracer is running the model.
-bool notice_outside_call(recording::ThreadRecorder& recorder);
+bool notice_operator(recording::ThreadRecorder& recorder);
 
 }  // namespace layerprof::python

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "layers.h"
 #include "recording/thread_recorder.h"
 
 namespace layerprof::python {
@@ -99,6 +100,7 @@ std::vector<Ref> Place::index_contents(const Framework& framework, const Ref& mo
   std::vector<Ref> parameters;
   for (std::deque<Ref> queue{module}; !queue.empty(); queue.pop_front()) {
     const Ref& holder = queue.front();
+    hook_class_of(holder);
     parameters_of(holder).for_each_item([&](const Ref& /*name*/, const Ref& parameter) {
       if (parameter.is_a(framework.tensor_class) && seen_parameters.insert(parameter.get()).second) {
         parameters.push_back(parameter);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -188,6 +189,13 @@ class Writer {
   Json& object_;
 };
 
+// Also as 12.0, which is how some producers write any number, while a double holds it exactly.
+bool is_whole(const Parsed& json) {
+  if (!json.is_number_float()) return json.is_number_unsigned();
+  const auto value = json.get<double>();
+  return value >= 0 && value <= 0x1p53 && value == std::floor(value);
+}
+
 class Reader {
  public:
   explicit Reader(const Parsed& object) : object_(object) {
@@ -228,7 +236,7 @@ class Reader {
       if (!json.is_boolean()) throw Error("expected true or false");
     } else if constexpr (std::is_integral_v<T>) {
       constexpr auto limit = std::is_same_v<T, std::int64_t> ? max_time_ns : std::numeric_limits<T>::max();
-      if (!json.is_number_unsigned() || json.get<std::uint64_t>() > static_cast<std::uint64_t>(limit)) {
+      if (!is_whole(json) || json.get<std::uint64_t>() > static_cast<std::uint64_t>(limit)) {
         throw Error(fmt::format("expected a whole number from 0 to {}", limit));
       }
     } else if constexpr (std::is_floating_point_v<T>) {
@@ -247,7 +255,7 @@ class Reader {
   static void read(const Parsed& json, Value& value, int depth = 0) {
     if (depth > max_value_depth) throw Error(fmt::format("lists are nested more than {} deep", max_value_depth));
     if (json.is_boolean()) value.data = std::int64_t{json.get<bool>()};
-    if (json.is_number_integer()) value.data = json.get<std::int64_t>();
+    if (json.is_number_integer() || is_whole(json)) value.data = json.get<std::int64_t>();
     if (json.is_object()) {
       read(json, value.data.emplace<Tensor>());
       validate(*value.tensor());

@@ -42,8 +42,7 @@ bool admit(const void* token, bool (*in_worker)(), bool incidental) {
   bool admitted = false;
   with_recorder([&](ThreadRecorder& recorder) {
     if (recorder.muted() || (incidental && recorder.in_op())) return;
-    admitted =
-        recorder.in_op() || recorder.innermost_layer() || (!in_worker() && python::notice_outside_call(recorder));
+    admitted = recorder.in_op() || ((recorder.innermost_layer() || !in_worker()) && python::notice_operator(recorder));
     if (!admitted) recorder.mute(token);
   });
   return admitted;

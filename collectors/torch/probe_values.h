@@ -103,7 +103,9 @@ inline void encode_tensor(Encoder& out, const at::Tensor& tensor) {
   } else if (impl.is_mkldnn()) {
     out.tensor(dtype, device, Storage::blocked, shape);
   } else {
-    const auto storage = keys.has(c10::DispatchKey::Python) ? Storage::wrapper : Storage::strided;
+    // Under vmap, the shape lacks the batch; the operators inside have it.
+    const bool wraps = keys.has(c10::DispatchKey::Python) || keys.has(c10::DispatchKey::FuncTorchBatched);
+    const auto storage = wraps ? Storage::wrapper : Storage::strided;
     out.tensor(dtype, device, storage, shape, {sizes.strides_data(), sizes.size()});
   }
 }

@@ -64,7 +64,8 @@ constexpr std::string_view name_of(Bound bound) {
 
 struct Roof {
   Bound bound = Bound::overhead;
-  std::string cause;  // of an overhead bound; empty where unknown
+  bool compute_limited = false;  // its compute time is the larger, whatever the bound
+  std::string cause;             // of an overhead bound; empty where unknown
   double roofline_ns = 0;
   double gain_ns = 0;
   std::optional<bool> memory_bound;  // unknown for what neither computes nor moves anything
@@ -133,6 +134,7 @@ struct NamedTime {
 };
 
 struct BetweenSteps {
+  std::int64_t gaps = 0;  // that the mean is of
   double duration_ns = 0;
   double median_ns = 0;
   std::optional<double> busy_share;  // how much of it the thread spent on a processor
@@ -160,10 +162,12 @@ struct Model {
   std::string label;  // unique in a profile
   std::string phase;  // "prefill", "decode" or empty
   std::optional<Tensor> input;
-  int pooled_shapes = 0;  // above 0 for the model that pools a root's rarer shapes
+  bool nested = false;               // the step is an inner layer, and `input` is that of its root
+  std::optional<DType> narrow_type;  // the 16-bit float that it computes in, if any
+  int pooled_shapes = 0;             // above 0 for the model that pools a root's rarer shapes
   std::optional<int> threads;
   bool on_cpu = true;  // false where operators ran on another device
-  bool minor = false;  // under 1% of the time of all models
+  bool minor = false;  // under 1% of the time of all models, or a lone step among many shapes
 
   std::int64_t steps = 0;  // steady ones, the slowest and fastest included
   std::int64_t warmup_steps = 0;
@@ -188,6 +192,7 @@ struct Model {
   std::vector<TreeRow> tree;
   std::vector<Kind> kinds;        // costliest first
   std::vector<Finding> findings;  // largest saving first
+  std::vector<Note> notes;
 };
 
 struct Profile {
@@ -195,7 +200,21 @@ struct Profile {
   std::map<std::string, std::string> facts;
   std::vector<Peaks> peaks;          // as they were applied
   std::optional<double> op_time_ns;  // of all outermost operators in the input
-  std::vector<Note> notes;
+  std::vector<Note> notes;           // on the input as a whole
+
+  std::vector<Note> all_notes() const {
+    std::vector<Note> all = notes;
+    for (const auto& model : models) all.insert(all.end(), model.notes.begin(), model.notes.end());
+    return all;
+  }
+
+  std::vector<const Model*> major_models() const {
+    std::vector<const Model*> major;
+    for (const auto& model : models) {
+      if (!model.minor) major.push_back(&model);
+    }
+    return major;
+  }
 };
 
 }  // namespace layerprof

@@ -39,7 +39,7 @@ enum class Storage : std::uint8_t {
   blocked,  // dense, in a library's private order
   sparse,
   unknown,  // the shape itself could not be read
-  wrapper,  // a subclass that runs other operators, on tensors of its own
+  wrapper,  // a subclass or a vmap batch, which runs other operators, on tensors of its own
 };
 
 inline constexpr auto dtype_names = std::to_array<std::string_view>(

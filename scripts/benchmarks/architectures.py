@@ -1,6 +1,6 @@
 """Real architectures with random weights, for the benchmarks and the tests. Nothing is downloaded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -31,7 +31,7 @@ def detector(name: str) -> Workload:
     return model, {"images": [torch.rand(3, 160, 160)]}
 
 
-def transformer(model_class: str, inputs: dict[str, tuple[int, ...]], **settings: Any) -> Workload:
+def transformer(model_class: str, inputs: Mapping[str, tuple[int, ...]], **settings: Any) -> Workload:
     import transformers
 
     cls = getattr(transformers, model_class)

@@ -61,6 +61,18 @@ case("embedding", nn.Embedding(50000, 64), torch.arange(4), flops=0, dram_read_b
 case("views", lambda x: x.view(20).reshape(5, 4).t()[1:], ones(4, 5), dram_read_bytes=0, dram_write_bytes=0)
 case("reshape_copy", lambda x: x.t().reshape(20), ones(4, 5), flops=0, dram_read_bytes=80, dram_write_bytes=80)
 case("cache", lambda c, i, v: c.index_copy_(0, i, v), ones(100, 8), torch.tensor([3]), ones(1, 8), dram_write_bytes=32)
+case("rows", lambda x, i: x.index_fill_(0, i, 0), ones(100, 8), torch.arange(5), dram_write_bytes=160)
+case(
+    "columns",
+    lambda x, i: x.__setitem__((slice(None), i), ones(1).sum()),
+    ones(100, 8),
+    torch.arange(2),
+    dram_write_bytes=808,
+)
+case(
+    "shrink", lambda x: F.interpolate(x, 4, mode="bilinear", antialias=True), ones(1, 1, 64, 64), dram_read_bytes=16384
+)
+case("vmap", torch.vmap(nn.Linear(8, 16)), ones(10, 8), matmul_flops=2560)
 case("sparse", torch.mm, torch.eye(4).to_sparse(), ones(4, 4), flops=None)
 case("meta", torch.mm, ones(4, 4, device="meta"), ones(4, 4, device="meta"), flops=0)
 

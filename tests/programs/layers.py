@@ -9,6 +9,7 @@ import weakref
 
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.profiler import record_function
 
 x = torch.ones(1, 8)
@@ -54,7 +55,7 @@ class Direct(Holder):
 
 class DirectRaising(Holder):
     def forward(self, x, fail):
-        y = self.fc(x)
+        y = [self.fc(x @ torch.eye(8)) for _ in range(1)]
         if fail:
             raise ValueError
         return y
@@ -68,10 +69,32 @@ class Pipeline(nn.Module):
     def run(self, x):
         big = torch.ones(4)
         alive = weakref.ref(big)
-        y = self.parts[0](x)
-        del big
+        (y,) = [self.parts[0](x) for _ in range(1) if big is not None]
+        big = None
         assert alive() is None, "the profiler kept a local variable alive"
-        return self.parts[1](y)
+        variables = locals()
+        del variables["self"]
+        y = self.parts[1](y)
+        assert "self" not in variables, "the profiler changed what locals() gave"
+        return y
+
+
+class Uncooperative(Holder):
+    def __init_subclass__(cls):
+        pass
+
+
+class Hidden(Uncooperative):
+    pass
+
+
+class Outer(Holder):
+    pass
+
+
+class Generating(Holder):
+    def forward(self, x):
+        yield self.fc(x)
 
 
 class Ranges(Holder):
@@ -117,6 +140,10 @@ with torch.no_grad():
     with contextlib.suppress(RuntimeError):
         Holder()(torch.ones(3))
     repeat(3, Pipeline().run, x)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        Outer(nn.Identity())(torch.ones(1, 8))
+    Outer(Hidden())(x)
+    list(Generating()(x))
     with record_function("whole loop"):
         repeat(3, Ranges(), x)
         for _ in range(2):

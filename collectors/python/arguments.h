@@ -1,0 +1,19 @@
+// Reads the arguments of a running Python function, and changes nothing. Needs the GIL.
+//
+// `f_locals` will not do: before 3.13, reading it rewrites the dict that the program got from locals(), and makes the
+// frame keep every variable alive after `del`.
+#pragma once
+
+#include "ref.h"
+
+namespace layerprof::python {
+
+Ref code_of(const Ref& frame);
+
+// Empty unless the function's first parameter is called `self`.
+Ref self_of(const Ref& frame);
+
+// A dict of the parameters that are still bound, in their order.
+Ref arguments_of(const Ref& frame);
+
+}  // namespace layerprof::python

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <tuple>
 
 #include "generation.h"
@@ -38,15 +39,15 @@ Root root_of(const Step& step) {
           .nested = step.nested};
 }
 
-// By operators with two operands, on real data: a first step that compiles makes tensors of every type.
+// By contractions on real data: a first step that compiles makes tensors of every type.
 std::optional<DType> narrow_type_of(CallTree step) {
-  const auto real_tensor = [](const std::shared_ptr<const Values>& values, std::size_t at) -> const Tensor* {
-    const Tensor* tensor = values && at < values->size() ? (*values)[at].tensor() : nullptr;
-    return tensor && tensor->device != Device::meta && tensor->storage != Storage::wrapper ? tensor : nullptr;
-  };
+  constexpr auto contractions =
+      std::to_array<std::string_view>({"aten::linear", "aten::addmm", "aten::matmul", "aten::convolution"});
   for (const Call& call : step) {
-    const Tensor* output = call.is_op() && real_tensor(call.inputs, 1) ? real_tensor(call.outputs, 0) : nullptr;
-    if (output && (output->dtype == DType::bfloat16 || output->dtype == DType::float16)) return output->dtype;
+    const Tensor* output = call.outputs && !call.outputs->empty() ? call.outputs->front().tensor() : nullptr;
+    if (!output || (output->dtype != DType::bfloat16 && output->dtype != DType::float16)) continue;
+    const bool real = output->device != Device::meta && output->storage != Storage::wrapper;
+    if (real && std::count(contractions.begin(), contractions.end(), call.span->name) > 0) return output->dtype;
   }
   return std::nullopt;
 }

@@ -30,7 +30,7 @@ struct Root {
 struct Variant {
   std::size_t root = 0;
   std::optional<Tensor> input;
-  std::optional<DType> narrow_type;  // the 16-bit float that its operators give, if any do
+  std::optional<DType> narrow_type;  // the 16-bit float that its contractions give, if any do
 };
 
 struct StepEntry {

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -53,22 +54,27 @@ def accuracy(_rounds: int) -> None:
 LARGE_PRODUCTS = """
 import torch
 a, b = torch.randn(2, 2048, 2048)
-blocked_a, blocked_b = a.to_mkldnn(), b.to_mkldnn()
-for _ in range(20):
+out, packed = torch.empty_like(a), torch.ops.mkldnn._reorder_linear_weight(b, len(a))
+for _ in range(40):
     with torch.profiler.record_function("torch.mm"):
-        torch.mm(a, b)
+        torch.mm(a, b, out=out)
     with torch.profiler.record_function("oneDNN linear"):
-        torch._C._nn.mkldnn_linear(blocked_a, blocked_b)
+        torch.ops.mkldnn._linear_pointwise(a, packed, None, "none", [], "")
 """
 
 
 def roofs(_rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [LAYERPROF, "run", "-o", folder, "--", sys.executable, "-c", LARGE_PRODUCTS]
-        subprocess.run(command, check=True, capture_output=True)
-        models = json.loads(Path(folder, "report.json").read_text())["models"]
-    rows = [[m["name"], f"{m['gflops_per_second']:.0f}", f"{m['percent_of_roof']:.0f}%"] for m in models]
-    print_table(["2048³ float32 product", "GFLOP/s", "Of the measured peak"], rows)
+    rows = []
+    for threads in sorted({1, os.cpu_count() or 1}):
+        with tempfile.TemporaryDirectory() as folder:
+            shell = ["sh", "-c", f'{STEADY_HEAP} OMP_NUM_THREADS={threads}; exec "$@"', "sh"]
+            command = [*shell, LAYERPROF, "run", "-o", folder, "--", sys.executable, "-c", LARGE_PRODUCTS]
+            subprocess.run(command, check=True, capture_output=True)
+            models = json.loads(Path(folder, "report.json").read_text())["models"]
+        for model in models:
+            fastest = 100 * model["roofline_us"] / model["spread"]["min_us"]
+            rows.append([model["name"], str(threads), f"{model['percent_of_roof']:.0f}%", f"{fastest:.0f}%"])
+    print_table(["2048³ float32 product", "Threads", "Mean, of the peak", "Fastest"], rows)
 
 
 def advice(rounds: int) -> None:

@@ -40,11 +40,13 @@ std::optional<Note> uncosted_note(const Model& model) {
     }
     listed.push_back(fmt::format("{} ({} of the time)", op.name, percent_text(op.duration_ns, model.duration_ns)));
   }
+  const bool compiled = std::any_of(model.uncosted.begin(), model.uncosted.end(),
+                                    [](const auto& op) { return is_compiled_region(op.name); });
   return Note{"no_formula",
-              fmt::format("{}: no formula for {}. The layers that run them have unknown flops and bytes{}. "
-                          "Give one with --formula.",
+              fmt::format("{}: no formula for {}. The layers that run them have unknown flops and bytes{}. {}",
                           model.label, fmt::join(listed, ", "),
-                          model.work ? ", and the model's totals leave them out" : ", as has the model")};
+                          model.work ? ", and the model's totals leave them out" : ", as has the model",
+                          compiled ? "Profile without torch.compile to get them." : "Give one with --formula.")};
 }
 
 std::optional<Note> beaten_peak_note(const Model& model) {

@@ -111,7 +111,7 @@ void StepCutter::emit(std::size_t call) {
   const Call& root = state.calls[call];
   Step step{CallTree(state.calls).subspan(call, root.size), thread_, state.settings};
   // A compiled function hides the modules that it calls, so it stands for them.
-  const bool is_compiled = !step_name_ && root.span->name.starts_with("Torch-Compiled Region");
+  const bool is_compiled = !step_name_ && is_compiled_region(root.span->name);
   if (root.is_op() && !state.in_step && !is_compiled) {
     handlers_.outside_op(step);
     return;

@@ -14,6 +14,9 @@
 
 namespace layerprof {
 
+// PyTorch's span around code that torch.compile made.
+inline bool is_compiled_region(std::string_view name) { return name.starts_with("Torch-Compiled Region"); }
+
 // One finished span.
 struct Call {
   std::shared_ptr<const Span> span;

@@ -19,7 +19,6 @@ Progress::~Progress() {
 
 void Progress::show(const std::string& activity) {
   if (isatty(STDERR_FILENO) == 0) return;
-  // Not over a last line that the program left unfinished.
   std::cerr << (shown_ ? clear_line : "") << "layerprof: " << activity;
   shown_ = true;
 }

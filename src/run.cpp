@@ -12,8 +12,8 @@ int run(const RunRequest& request) {
   cost::parse_formulas(request.options.formulas);  // a mistake in one is better found before the run
   RecordedRun recorded(request.folder, request.command, request.options);
   try {
+    std::cerr << '\n';  // progress would erase a last line that the program left unfinished
     const Profile profile = recorded.analyse();
-    std::cerr << '\n';
     write_terminal_summary(profile, std::cerr);
     for (const auto& [name, write] : {std::pair{markdown_file, &write_markdown_report},
                                       std::pair{json_file, &write_json}, std::pair{folded_file, &write_folded}}) {

@@ -15,6 +15,7 @@ namespace layerprof {
 // Three significant digits, and never an exponent.
 inline std::string short_number(double value) {
   const double size = std::abs(value);
+  if (size > 0 && size < 0.005) return "under 0.01";
   return fmt::format("{:.{}f}", value, size >= 99.95 || size == 0 ? 0 : size >= 9.995 ? 1 : 2);
 }
 

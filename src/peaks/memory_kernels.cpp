@@ -40,6 +40,7 @@ struct Lanes {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): attributes cannot be in parentheses
 #define LAYERPROF_MEMORY_KERNELS(name, width, attributes)               \
   struct name {                                                         \
     using Vector [[gnu::vector_size(width)]] = std::uint32_t;           \
@@ -52,6 +53,7 @@ struct Lanes {
       Lanes<Vector>::update<Pairs>(data, bytes);                        \
     }                                                                   \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 LAYERPROF_MEMORY_KERNELS(Narrow, 16, );
 #if defined(__x86_64__)

@@ -44,6 +44,7 @@ TEST_CASE("a spread equals that of all its steps, the skipped ones as 0") {
 
 TEST_CASE("figures in words keep three digits across a change of unit") {
   CHECK(duration_text(999'600) == "1.00 ms");
+  CHECK(duration_text(3) == "under 0.01 µs");
   CHECK(duration_text(21'840'000) == "21.8 ms");
   CHECK(scaled_text(8'178'368'512, "FLOP") == "8.18 GFLOP");
   CHECK(scaled_text(999.7, "B") == "1.00 kB");

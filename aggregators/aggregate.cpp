@@ -172,7 +172,7 @@ class Aggregator {
     return order;
   }
 
-  // Costliest first.
+  // Called for the costliest model first, which thereby gets to report a pause that several share.
   Model finish_model(std::size_t index) {
     const LayerTree& tree = trees_[index];
     const Evidence evidence = tree.evidence();

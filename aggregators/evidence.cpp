@@ -29,7 +29,7 @@ bool is_in_training_mode(const Call& call) {
   if (!call.inputs) return false;
   // Dropout with a rate of 0 calls nothing, and batch norm without running statistics always uses the batch's.
   if (call.span->name == "aten::dropout") return call.size > 1 && flag(2);
-  return call.span->name == "aten::batch_norm" && flag(5) && (*call.inputs)[3].tensor();
+  return call.span->name == "aten::batch_norm" && flag(5) && call.input(3);
 }
 
 }  // namespace

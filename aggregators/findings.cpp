@@ -96,6 +96,7 @@ std::optional<Finding> frozen_batch_norm_folding(const Symptoms& symptoms) {
     }
     previous = &layer;
   }
+  if (norms.calls == 0) return std::nullopt;
   return Finding{.code = "fold_frozen_batch_norm",
                  .title = "Fold FrozenBatchNorm2d into the convolutions",
                  .evidence = fmt::format("{} follow a convolution, and each passes over its activations twice.",

@@ -32,7 +32,7 @@ bool takes_prompt(const Variant& variant) { return tokens_of(variant).length > 1
 bool attends_to_past(CallTree step) {
   return std::any_of(step.begin(), step.end(), [](const Call& call) {
     const auto heads_tensor = [&](std::size_t at) -> const Shape* {
-      const Tensor* tensor = call.inputs && at < call.inputs->size() ? (*call.inputs)[at].tensor() : nullptr;
+      const Tensor* tensor = call.input(at);
       return tensor && tensor->shape.size() == 4 ? &tensor->shape : nullptr;
     };
     const Shape* first = heads_tensor(0);

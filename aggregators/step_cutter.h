@@ -34,6 +34,10 @@ struct Call {
 
   double duration_ns() const { return static_cast<double>(end_ns - begin_ns); }
   bool is_op() const { return span->kind == SpanKind::op; }
+  // Null unless there is a tensor at that position.
+  const Tensor* input(std::size_t position) const {
+    return inputs && position < inputs->size() ? (*inputs)[position].tensor() : nullptr;
+  }
 };
 
 // A call, then all the calls inside it in the order in which they began.

@@ -143,10 +143,10 @@ Formula scatter(Indexing indexing, bool in_place, double flops_per_value) {
 Formula interpolation(double taps, bool antialias) {
   return [=](const Arguments& call) {
     double touched = taps * call.output().elements();
-    for (const int dim : {-2, -1}) {
-      if (antialias)
-        touched *= std::max(size_of(call.tensor(0), dim) / std::max(size_of(call.output(), dim), 1.0), 1.0);
-    }
+    const auto shrinkage = [&](int dim) {
+      return std::max(size_of(call.tensor(0), dim) / std::max(size_of(call.output(), dim), 1.0), 1.0);
+    };
+    if (antialias) touched = touched * shrinkage(-2) * shrinkage(-1);
     return reading_part(call, touched, taps > 1 ? 2 * touched : 0);
   };
 }

@@ -63,6 +63,11 @@ Ref code_of(const Ref& frame) {
   return frame.field(code);
 }
 
+bool has_flags(const Ref& code, std::int64_t mask) {
+  static const Name flags("co_flags");
+  return (number_of(code, flags) & mask) != 0;
+}
+
 Ref self_of(const Ref& frame) {
   static const Name self("self");
   const Ref code = code_of(frame);
@@ -73,14 +78,13 @@ Ref self_of(const Ref& frame) {
 
 Ref arguments_of(const Ref& frame) {
   static const Name keyword_count("co_kwonlyargcount");
-  static const Name flags("co_flags");
   constexpr std::int64_t takes_star = 0x4;
   constexpr std::int64_t takes_double_star = 0x8;
   const Ref code = code_of(frame);
   const Ref names = variable_names(code);
   Ref arguments = Ref::take(PyDict_New());
   auto count = number_of(code, positional_count()) + number_of(code, keyword_count);
-  for (const auto flag : {takes_star, takes_double_star}) count += (number_of(code, flags) & flag) != 0 ? 1 : 0;
+  for (const auto flag : {takes_star, takes_double_star}) count += has_flags(code, flag) ? 1 : 0;
   for (Py_ssize_t position = 0; names && arguments && position < count; ++position) {
     PyObject* name = PyTuple_GetItem(names.get(), position);
     const Ref value = argument(frame, code, position, name);

@@ -9,6 +9,8 @@
 namespace layerprof::python {
 
 Ref code_of(const Ref& frame);
+// Whether any of the CO_ flags in `mask` is set.
+bool has_flags(const Ref& code, std::int64_t mask);
 
 // Empty unless the function's first parameter is called `self`.
 Ref self_of(const Ref& frame);

@@ -49,9 +49,8 @@ bool is_tracer(const Ref& code, PyObject* function) {
 
 // Its frame runs a piece at a time, among other code.
 bool is_resumable(const Ref& code) {
-  static const Name flags("co_flags");
   constexpr std::int64_t generator_or_coroutine = 0x20 | 0x80 | 0x200;
-  return (code.field(flags).integer().value_or(0) & generator_or_coroutine) != 0;
+  return has_flags(code, generator_or_coroutine);
 }
 
 // Lives in the frame's f_trace slot, which only a debugger reads, and which the frame clears as it dies. It passes a

@@ -1,5 +1,10 @@
 # Compiled once, for the program and for the libraries that are loaded into the profiled one.
-set(writer_sources recording/file_writer.cpp recording/gpu_recorder.cpp recording/thread_recorder.cpp)
+set(writer_sources
+  recording/file_writer.cpp
+  recording/gpu_recorder.cpp
+  recording/quick_clock.cpp
+  recording/span_writer.cpp
+  recording/thread_recorder.cpp)
 add_library(layerprof_writer STATIC ${writer_sources})
 add_library(layerprof_cupti STATIC
   cupti/chips.cpp cupti/devices.cpp cupti/driver_calls.cpp cupti/library.cpp cupti/metric_set.cpp cupti/sampler.cpp)

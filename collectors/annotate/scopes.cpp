@@ -1,8 +1,6 @@
 #include "scopes.h"
 
 #include <algorithm>
-#include <atomic>
-#include <cstring>
 
 #include "recording/thread_recorder.h"
 
@@ -15,12 +13,9 @@ using recording::ThreadRecorder;
 static_assert(static_cast<DType>(LAYERPROF_BOOL) == DType::boolean &&
               static_cast<DType>(LAYERPROF_FLOAT64) == DType::float64);
 
-constexpr std::size_t max_name_bytes = 4096;
 constexpr std::size_t max_tensors = 256;
 
-std::atomic<int> thread_count = 1;
-
-std::string_view text_of(const char* text) { return text ? std::string_view(text, strnlen(text, max_name_bytes)) : ""; }
+const char* text_of(const char* text) { return text ? text : ""; }
 
 void encode(Encoder& out, const layerprof_tensor* tensors, std::size_t count) {
   for (const auto& tensor : std::span(tensors, tensors ? std::min(count, max_tensors) : 0)) {
@@ -34,25 +29,27 @@ void encode(Encoder& out, const layerprof_tensor* tensors, std::size_t count) {
   }
 }
 
-layerprof_scope open_scope(const char* name, const char* type, std::optional<std::string_view> inputs,
-                           std::optional<std::string_view> outputs) {
+ThreadRecorder* own_recorder() {
+  if (auto* recorder = ThreadRecorder::existing()) [[likely]] {
+    return recorder;
+  }
   [[maybe_unused]] static const bool started = [] {
     if (const auto destination = recording::Destination::from_environment()) ThreadRecorder::start(*destination);
-    ThreadRecorder::default_settings([] { return Settings{thread_count.load(std::memory_order_relaxed)}; });
     return true;
   }();
-  auto* recorder = ThreadRecorder::current();
-  return recorder ? recorder->begin_scope(text_of(name), text_of(type), inputs, outputs) : 0;
+  return ThreadRecorder::current();
 }
 
 }  // namespace
 
 layerprof_scope begin(const char* name, const char* type) noexcept {
-  return open_scope(name, type, std::nullopt, std::nullopt);
+  auto* recorder = own_recorder();
+  return recorder ? recorder->begin_scope(text_of(name), text_of(type)) : 0;
 }
 
 layerprof_scope begin_layer(const layerprof_layer* layer) noexcept {
-  if (!layer) return 0;
+  auto* recorder = own_recorder();
+  if (!layer || !recorder) return 0;
   Encoder inputs;
   Encoder outputs;
   encode(inputs, layer->inputs, layer->input_count);
@@ -63,14 +60,13 @@ layerprof_scope begin_layer(const layerprof_layer* layer) noexcept {
     inputs.list(figures.size());
     for (const double figure : figures) inputs.integer(static_cast<std::int64_t>(figure));
   }
-  return open_scope(layer->name, layer->type, inputs.bytes(), outputs.bytes());
+  return recorder->begin_scope(text_of(layer->name), text_of(layer->type), inputs.bytes(), outputs.bytes());
 }
 
 void end(layerprof_scope scope) noexcept {
-  const auto time_ns = recording::now_ns();
-  if (auto* recorder = ThreadRecorder::existing()) recorder->end_scope(scope, time_ns);
+  if (auto* recorder = ThreadRecorder::existing()) recorder->end_scope(scope);
 }
 
-void set_threads(int threads) noexcept { thread_count = std::clamp(threads, 1, 1 << 16); }
+void set_threads(int threads) noexcept { ThreadRecorder::set_threads(std::clamp(threads, 1, 1 << 16)); }
 
 }  // namespace layerprof::annotate

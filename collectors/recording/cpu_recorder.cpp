@@ -1,12 +1,10 @@
 #include "cpu_recorder.h"
 
-#include "event_json.h"
+#include "event_writer.h"
 
 namespace layerprof::recording {
 
-void CpuRecorder::write(const Event& event) {
-  file_.append(Encoder().tag(RecordType::json).raw(event_to_json(event)).bytes());
-}
+void CpuRecorder::write(const Event& event) { append_as_json(file_, event); }
 
 Encoder& CpuRecorder::task(Encoder& out, const CpuTask& task) {
   return out.signed_number(task.pid - std::exchange(pid_, task.pid)).signed_number(task.tid - task.pid);

@@ -33,12 +33,18 @@ class Definitions {
 
   std::uint32_t id_of(std::string_view definition, FileWriter& file) {
     if (const auto found = ids_.find(definition); found != ids_.end()) return found->second;
-    if (ids_.size() == max_definitions) ids_.clear();
+    if (ids_.size() == max_definitions) {
+      ids_.clear();
+      ++generation_;
+    }
     const auto id = static_cast<std::uint32_t>(ids_.size() + 1);
     ids_.emplace(definition, id);
     file.append(Encoder().tag(type_).number(id).raw(definition).bytes());
     return id;
   }
+
+  // From 1. Ids hold while it stays the same.
+  std::uint32_t generation() const { return generation_; }
 
  private:
   struct Hash : std::hash<std::string_view> {
@@ -46,6 +52,7 @@ class Definitions {
   };
 
   RecordType type_;
+  std::uint32_t generation_ = 1;
   std::unordered_map<std::string, std::uint32_t, Hash, std::equal_to<>> ids_;
 };
 

@@ -24,6 +24,11 @@ inline char* put_varint(char* out, std::uint64_t value) {
   return out;
 }
 
+inline std::uint64_t zigzag(std::int64_t value) {
+  const auto doubled = static_cast<std::uint64_t>(value) << 1U;
+  return value < 0 ? ~doubled : doubled;
+}
+
 class Encoder {
  public:
   using Sizes = std::span<const std::int64_t>;
@@ -40,10 +45,7 @@ class Encoder {
     return *this;
   }
 
-  Encoder& signed_number(std::int64_t value) {
-    const auto doubled = static_cast<std::uint64_t>(value) << 1U;
-    return number(value < 0 ? ~doubled : doubled);
-  }
+  Encoder& signed_number(std::int64_t value) { return number(zigzag(value)); }
 
   Encoder& optional_number(std::optional<std::int64_t> value) { return number(value ? *value + 1 : 0); }
 

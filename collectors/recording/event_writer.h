@@ -1,10 +1,12 @@
 // Writes the events of one thread with the times that they have, as the launcher must when it adds to a thread's file.
 #pragma once
 
-#include "definitions.h"
-#include "layerprof/event.h"
+#include "span_writer.h"
 
 namespace layerprof::recording {
+
+// As a record that holds its JSON, which suits any event that is rare.
+void append_as_json(FileWriter& file, const Event& event);
 
 class EventWriter {
  public:
@@ -19,14 +21,9 @@ class EventWriter {
 
  private:
   std::uint32_t define(const Values* values);
-  std::uint64_t advance_to(std::int64_t time_ns);
-  std::int64_t move_to(std::uint64_t address);
 
   FileWriter file_;
-  Definitions spans_{RecordType::define_span};
-  Definitions values_{RecordType::define_values};
-  std::int64_t time_ns_ = 0;
-  std::uint64_t address_ = 0;
+  SpanWriter writer_{file_};
 };
 
 }  // namespace layerprof::recording

@@ -6,13 +6,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
+
 #include <cerrno>
 #include <cstdlib>
 #include <tuple>
 #include <utility>
-
-#include "encoder.h"
 
 namespace layerprof::recording {
 namespace {
@@ -79,14 +77,10 @@ std::string FileWriter::path_for(int pid, int tid, int attempt) const {
 }
 
 void FileWriter::append(std::string_view record) noexcept {
-  if (error_ != 0) return;
-  const std::size_t room = max_varint_bytes + record.size() + 1;
-  if (length_ + room > window_offset_ + window_bytes_ && !grow(room)) return;
-  char* out = put_varint(window_ + (length_ - window_offset_), record.size());
-  out = std::copy(record.begin(), record.end(), out);
-  *out++ = check_.add(record);
-  length_ = window_offset_ + static_cast<std::size_t>(out - window_);
-  std::atomic_ref(header_->length).store(length_, std::memory_order_release);
+  char* length = reserve(max_varint_bytes + record.size() + 1);
+  if (!length) return;
+  char* start = put_varint(length, record.size());
+  commit(start, std::copy(record.begin(), record.end(), start));
 }
 
 bool FileWriter::grow(std::size_t room) noexcept {

@@ -7,13 +7,14 @@
 // - It takes no lock: one thread owns it.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "format.h"
+#include "encoder.h"
 
 namespace layerprof::recording {
 
@@ -34,6 +35,19 @@ class FileWriter {
   ~FileWriter();
 
   void append(std::string_view record) noexcept;
+  // The same, for a record of a few numbers, which are written in place.
+  template <typename... Numbers>
+  void append_numbers(RecordType type, Numbers... numbers) noexcept {
+    constexpr std::size_t max_bytes = 1 + sizeof...(numbers) * max_varint_bytes;
+    static_assert(max_bytes < 0x80, "its length takes one byte");
+    char* length = reserve(max_bytes + 2);
+    if (!length) return;
+    char* out = length + 1;
+    *out++ = static_cast<char>(type);
+    ((out = put_varint(out, numbers)), ...);
+    *length = static_cast<char>(out - length - 1);
+    commit(length + 1, out);
+  }
   void stop(int error) noexcept;
 
   // Lets go of the file without touching it, as a forked child must.
@@ -43,6 +57,20 @@ class FileWriter {
   const std::string& path() const { return path_; }
 
  private:
+  char* reserve(std::size_t room) noexcept {
+    if (error_ != 0 || (length_ + room > window_offset_ + window_bytes_ && !grow(room))) [[unlikely]] {
+      return nullptr;
+    }
+    return window_ + (length_ - window_offset_);
+  }
+
+  void commit(const char* record, char* end) noexcept {
+    const auto length = length_ = window_offset_ + static_cast<std::size_t>(end + 1 - window_);
+    const std::atomic_ref committed(header_->length);
+    *end = check_.add({record, static_cast<std::size_t>(end - record)});
+    committed.store(length, std::memory_order_release);
+  }
+
   std::string path_for(int pid, int tid, int attempt) const;
   int map_window(int file, std::size_t room) noexcept;
   bool grow(std::size_t room) noexcept;

@@ -85,7 +85,9 @@ class RunningCheck {
  public:
   char add(std::string_view record) {
     constexpr std::uint64_t multiplier = 0x9E3779B97F4A7C15;
-    for (const char byte : record) state_ = (state_ + static_cast<std::uint8_t>(byte) + 1) * multiplier;
+    auto state = state_;  // which the bytes could alias, so that it would be stored each time
+    for (const char byte : record) state = (state + static_cast<std::uint8_t>(byte) + 1) * multiplier;
+    state_ = state;
     return static_cast<char>(state_ >> 56U);
   }
 

@@ -9,16 +9,11 @@
 #include <string_view>
 #include <vector>
 
-#include "clock.h"
-#include "definitions.h"
-#include "layerprof/event.h"
 #include "per_thread.h"
+#include "quick_clock.h"
+#include "span_writer.h"
 
 namespace layerprof::recording {
-
-void encode_span(Encoder& out, const Span& span);
-void encode_span(Encoder& out, SpanKind kind, std::string_view name);
-void encode_usage(Encoder& out, const Usage& usage);
 
 class ThreadRecorder : public PerThread<ThreadRecorder> {
  public:
@@ -26,8 +21,8 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
 
   // Asked whenever an outermost span ends, on that span's thread.
   static void watch_settings(Settings (*settings)());
-  // Likewise, until that is called.
-  static void default_settings(Settings (*settings)());
+  // In place of the count in those.
+  static void set_threads(int threads);
 
   ThreadRecorder(const Destination& destination, int pid, int tid) : PerThread(destination, pid, tid) {}
 
@@ -39,9 +34,9 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   void end(Token token, std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed);
 
   // For a range that the program marks itself, which may take nanoseconds, so no usage is sampled. 0 is no scope.
-  std::uintptr_t begin_scope(std::string_view name, std::string_view type, std::optional<std::string_view> inputs,
-                             std::optional<std::string_view> outputs);
-  void end_scope(std::uintptr_t scope, std::int64_t time_ns);
+  std::uintptr_t begin_scope(const char* name, const char* type);
+  std::uintptr_t begin_scope(const char* name, const char* type, std::string_view inputs, std::string_view outputs);
+  void end_scope(std::uintptr_t scope);
 
   void allocation(const void* address, std::size_t bytes);
   void release(const void* address);
@@ -62,22 +57,19 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
     SpanKind kind;
     bool sampled;  // Usage is taken at both ends
     bool muted;
-    bool ended;           // a range that was ended while spans inside it were open
-    std::string outputs;  // of a scope, which tells them as it begins
+    bool ended;                  // a range that was ended while spans inside it were open
+    std::uint32_t output_bytes;  // the last of scope_outputs_
   };
 
-  std::uint32_t define_values(std::optional<std::string_view> values);
+  std::uintptr_t open_scope(const char* name, const char* type, std::uint32_t inputs, std::size_t output_bytes);
   void close_innermost(std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed);
-  void write_usage(const Usage& usage);
   void write_settings();
-  std::uint64_t advance_to(std::int64_t time_ns);
-  std::int64_t move_to(const void* address);
+  bool takes_ranges() const;
 
-  Definitions spans_{RecordType::define_span};
-  Definitions values_{RecordType::define_values};
+  SpanWriter writer_{file_};
+  QuickClock clock_;
   std::vector<OpenSpan> open_;
-  std::int64_t time_ns_ = 0;
-  std::uintptr_t address_ = 0;
+  std::string scope_outputs_;  // of the open scopes, which tell them as they begin
   std::uintptr_t scopes_ = 0;
   std::optional<Settings> settings_;
   bool last_span_failed_ = false;

@@ -10,7 +10,7 @@ using Clock = std::chrono::steady_clock;
 
 template <typename Body>
 double each_ns(Body body) {
-  constexpr int steps = 100;
+  constexpr int steps = 300;
   constexpr int rounds = 1000;
   const auto start = Clock::now();
   for (int step = 0; step < steps; ++step) {

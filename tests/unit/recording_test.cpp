@@ -48,6 +48,36 @@ TEST_CASE("values come back as they were written") {
   CHECK(event_to_json(event_from_json(line).value()) == line);
 }
 
+TEST_CASE("scopes have their own names and the real clock's times") {
+  constexpr int rounds = 2 * max_definitions;
+  const Scratch scratch;
+  ThreadRecorder recorder(scratch.destination(), 1, 1);
+  std::array<char, 16> name{};
+  std::vector<std::int64_t> times_ns;
+  const auto outer = recorder.begin_scope(a, b);
+  for (int round = 0; round < rounds; ++round) {
+    std::snprintf(name.data(), name.size(), "%d", round);
+    times_ns.push_back(now_ns());
+    recorder.end_scope(recorder.begin_scope(name.data(), b));
+    recorder.end_scope(recorder.begin_scope(a, b));
+  }
+  times_ns.push_back(now_ns());
+  recorder.end_scope(outer);
+
+  constexpr std::int64_t slack_ns = 500;
+  const auto begins = scratch.events<Begin>();
+  REQUIRE(begins.size() == 2 * rounds + 1);
+  int wrong = 0;
+  for (int round = 0; round < rounds; ++round) {
+    const Begin& numbered = begins[2 * round + 1];
+    const bool is_named = numbered.span->name == std::to_string(round) && begins[2 * round + 2].span->name == a;
+    const bool is_timed =
+        times_ns[round] - slack_ns <= numbered.time_ns && numbered.time_ns <= times_ns[round + 1] + slack_ns;
+    wrong += is_named && is_timed ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("spans nest whatever order they end in") {
   const Scratch scratch;
   ThreadRecorder recorder(scratch.destination(), 1, 1);

@@ -102,7 +102,7 @@ class Aggregator {
       plan_.models.push_back({std::move(program)});
     }
     for (const auto& planned : plan_.models)
-      trees_.emplace_back(context_for(planned, max_depth), planned.model.steps - planned.model.unprofiled_steps);
+      trees_.emplace_back(context_for(planned, max_depth), planned.model.profiled_steps());
     for (const auto& thread : survey.threads) stepping_threads_.insert(thread);
   }
 

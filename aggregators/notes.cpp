@@ -49,13 +49,15 @@ std::optional<Note> uncosted_note(const Model& model) {
     }
     listed.push_back(fmt::format("{} ({} of the time)", op.name, percent_text(op.duration_ns, model.duration_ns)));
   }
-  const bool compiled = std::any_of(model.uncosted.begin(), model.uncosted.end(),
-                                    [](const auto& op) { return is_compiled_region(op.name); });
+  const char* advice = "Give one with --formula.";
+  for (const auto& op : model.uncosted) {
+    if (op.name.ends_with("with unknown padding")) advice = "Profile at the optimisation level `extended` to get them.";
+    if (is_compiled_region(op.name)) advice = "Profile without torch.compile to get them.";
+  }
   return Note{"no_formula",
               fmt::format("{}: no formula for {}. The layers that run them have unknown flops and bytes{}. {}",
                           model.label, fmt::join(listed, ", "),
-                          model.work ? ", and the model's totals leave them out" : ", as has the model",
-                          compiled ? "Profile without torch.compile to get them." : "Give one with --formula.")};
+                          model.work ? ", and the model's totals leave them out" : ", as has the model", advice)};
 }
 
 std::optional<Note> beaten_peak_note(const Model& model) {
@@ -96,6 +98,12 @@ std::vector<Note> notes_on_input(const Survey& survey) {
   count_note(survey.tally.stray_ends, "stray_ends", "end", "Left out: {} with no span open.");
   count_note(survey.tally.backward_times, "backward_times", "event",
              "Time ran backwards at {}; each was moved up to the one before it.");
+  if (const auto& scope = survey.tally.holding_scope; !scope.empty()) {
+    notes.push_back(
+        {"scope_holds_steps", fmt::format("The scope {} calls a model, so those calls are the steps and it has "
+                                          "no row. Give --step its name to report it whole.",
+                                          scope)});
+  }
   gpu::add_input_notes(survey, notes);
   return notes;
 }

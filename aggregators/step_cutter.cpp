@@ -124,7 +124,10 @@ void StepCutter::flush() {
     last = std::find_if_not(first, state.issues.cend(), is_inside);
     emit(at, {first, last});
   }
-  for (auto open = state.open.rbegin(); open != state.open.rend() && open->call; ++open) open->call.reset();
+  for (auto open = state.open.rbegin(); open != state.open.rend() && open->call; ++open) {
+    open->call.reset();
+    if (open->begin.span->annotated && tally_.holding_scope.empty()) tally_.holding_scope = open->begin.span->name;
+  }
   state.calls.clear();
   state.issues.clear();
   state.usage.clear();

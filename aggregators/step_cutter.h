@@ -114,6 +114,7 @@ class StepCutter {
     std::int64_t backward_times = 0;
     std::int64_t ops = 0;
     double op_time_ns = 0;
+    std::string holding_scope;  // the first annotated one that held steps
   };
 
   // With a `step_name`, the steps are the outermost spans of that name or type. It is held by reference, and may be

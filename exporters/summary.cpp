@@ -27,11 +27,11 @@ std::string setting(const Profile& profile, const Model& model) {
 }
 
 std::string latency(const Model& model) {
-  std::string text = model.steps - model.unprofiled_steps == 1
-                         ? "One step"
-                         : fmt::format("Mean of {} (median {}, p95 {})",
-                                       counted(static_cast<double>(model.steps - model.unprofiled_steps), "step"),
-                                       duration_text(model.spread.median_ns), duration_text(model.spread.p95_ns));
+  std::string text =
+      model.profiled_steps() == 1
+          ? "One step"
+          : fmt::format("Mean of {} (median {}, p95 {})", counted(static_cast<double>(model.profiled_steps()), "step"),
+                        duration_text(model.spread.median_ns), duration_text(model.spread.p95_ns));
   if (model.warmup_steps > 0) text += fmt::format("; the first, {}, is left out", duration_text(model.first_step_ns));
   if (model.warmup_steps > 1) text += fmt::format(" with {} more", model.warmup_steps - 1);
   if (model.between) text += fmt::format("; {} between steps", duration_text(model.between->duration_ns));

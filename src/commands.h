@@ -3,7 +3,7 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -51,9 +51,8 @@ struct ModelRequest {
 };
 
 // With ONNX Runtime's numbers.
-inline std::map<std::string, int> optimisation_levels() {
-  return {{"none", 0}, {"basic", 1}, {"extended", 2}, {"all", 99}};
-}
+inline const std::vector<std::pair<std::string, int>> optimisation_levels{
+    {"none", 0}, {"basic", 1}, {"extended", 2}, {"all", 99}};
 
 // Runs layerprof again as the engine, with `arguments` and this flag, and gives what run() does.
 inline constexpr const char* engine_flag = "--as-engine";

@@ -8,6 +8,7 @@
 #include "collectors/perf/collector.h"
 #include "collectors/perf/generated_code.h"
 #include "collectors/perf/stolen_time.h"
+#include "output_folder.h"
 
 namespace layerprof {
 
@@ -15,7 +16,7 @@ CpuWatcher::CpuWatcher(const recording::Destination& destination, const perf::Co
                        const CpuRequest& request)
     : stacks_(request.stacks),
       python_names_(request.python_names),
-      dump_folder_(fmt::format("{}/{}-jit", destination.folder, destination.run)),
+      dump_folder_(fmt::format("{}/{}{}", destination.folder, destination.run, jit_folder_suffix)),
       process_([&](int program_ended) { return watch(destination, plan, program_ended); }) {
   attached_.close_write_end();
 }

@@ -12,19 +12,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 fs::path preferred_cache() {
   if (auto chosen = variable("LAYERPROF_CACHE"); !chosen.empty()) return chosen;
-  if (const auto base = variable("XDG_CACHE_HOME"); !base.empty()) return base / "layerprof";
-  if (const auto home = variable("HOME"); !home.empty()) return home / ".cache" / "layerprof";
+  if (const fs::path base = variable("XDG_CACHE_HOME"); !base.empty()) return base / "layerprof";
+  if (const fs::path home = variable("HOME"); !home.empty()) return home / ".cache" / "layerprof";
   return {};
 }
 
 }  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
 
 fs::path python_shim_folder() {
   auto folder = fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib" / "layerprof" / "python";

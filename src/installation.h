@@ -5,6 +5,9 @@
 
 namespace layerprof {
 
+// Of the environment; empty where it is not set.
+std::string variable(const char* name);
+
 // What a profiled Python must have on its path. Throws Error if the installation lacks it.
 std::filesystem::path python_shim_folder();
 

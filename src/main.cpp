@@ -87,7 +87,7 @@ CLI::App* add_model(CLI::App& app, ModelRequest& request) {
       ->type_name("N")
       ->check(CLI::Range(1, 4096).description(""));
   command->add_option("--optimise,--optimize", request.optimisation, "ONNX Runtime's level (default: all)")
-      ->transform(CLI::IsMember({"none", "basic", "extended", "all"}, CLI::ignore_case));
+      ->transform(CLI::IsMember(optimisation_levels, CLI::ignore_case));
   command->add_option("--provider", request.provider, "The execution provider, such as cuda (default: cpu)")
       ->type_name("NAME");
   command->add_option("--runtime", request.runtime, "libonnxruntime.so, or a folder or Python environment that has it")

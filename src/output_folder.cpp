@@ -13,6 +13,7 @@
 #include <set>
 #include <tuple>
 
+#include "collectors/onnxruntime/session_files.h"
 #include "collectors/recording/reader.h"
 #include "layerprof/error.h"
 
@@ -94,7 +95,8 @@ void OutputFolder::remove_earlier_runs(std::uint64_t run) const {
   // What a run that was killed had yet to add to its recording.
   for (const auto& entry : fs::directory_iterator(recording(), ignored)) {
     const std::string name = entry.path().filename();
-    if ((name.ends_with(".ort") || name.ends_with("-jit")) && earlier.contains(name.substr(0, name.find('-'))))
+    if ((name.ends_with(onnx::session_files::extension) || name.ends_with(jit_folder_suffix)) &&
+        earlier.contains(name.substr(0, name.find('-'))))
       fs::remove_all(entry, ignored);
   }
 }

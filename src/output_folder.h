@@ -14,6 +14,8 @@ inline constexpr std::string_view json_file = "report.json";
 inline constexpr std::string_view folded_file = "layers.folded";
 inline constexpr std::string_view stacks_file = "cpu.folded";
 inline constexpr std::string_view recording_folder = "recording";
+// After the run's id, of the folder in the recording for the symbols of generated code.
+inline constexpr std::string_view jit_folder_suffix = "-jit";
 
 class OutputFolder {
  public:

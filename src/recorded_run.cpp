@@ -11,8 +11,7 @@
 #include "child.h"
 #include "collectors/cupti/interface.h"
 #include "collectors/onnxruntime/splice.h"
-#include "collectors/recording/encoder.h"
-#include "collectors/recording/event_json.h"
+#include "collectors/recording/event_writer.h"
 #include "collectors/recording/reader.h"
 #include "cpu_watcher.h"
 #include "installation.h"
@@ -133,9 +132,7 @@ std::map<std::string, std::string> RecordedRun::variables_for(const Options& opt
   return variables;
 }
 
-void RecordedRun::store(const Event& event) {
-  file_.append(recording::Encoder().tag(recording::RecordType::json).raw(recording::event_to_json(event)).bytes());
-}
+void RecordedRun::store(const Event& event) { recording::append_as_json(file_, event); }
 
 Profile RecordedRun::analyse() {
   if (file_.error() != 0) {

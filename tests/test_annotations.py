@@ -73,3 +73,17 @@ def test_python(runner):
     fc = report.layers()["fc"]
     assert (fc["flops"], fc["dram_read_bytes"], fc["dram_write_bytes"], fc["output_shape"]) == (128, 64, 32, [4, 2])
     assert (calls(report.model()), report.model()["flops"]) == (3, 133)
+
+
+def test_beside_torch(runner):
+    report = runner.profile(
+        """
+        import layerprof
+        layerprof.set_threads(5)
+        with layerprof.layer("request"):
+            nn.Linear(8, 16)(torch.ones(4, 8))
+        """,
+        flags=PEAKS,
+    )
+    assert (report.model()["name"], report.model()["threads"]) == ("Linear", 5)
+    assert "The scope request" in report.note("scope_holds_steps")

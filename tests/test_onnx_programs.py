@@ -5,10 +5,11 @@ import signal
 import subprocess
 import sys
 import textwrap
+from itertools import pairwise
 
 import pytest
 
-from onnx_models import LIBRARY, linear
+from onnx_models import LIBRARY, linear, node, save
 from support import PROGRAMS, ROOT, Trace, calls, tensor
 
 PEAKS = ["--peak-flops", "100G", "--peak-bandwidth", "10G"]
@@ -46,7 +47,7 @@ def test_each_session_is_a_model(runner):
         "net": (3, 1024),
         "InferenceSession": (5, 1024),
     }
-    assert report.model("net")["input_dtype"] == "float32"
+    assert [(model["input_dtype"], model["input_shape"]) for model in report["models"]] == 2 * [("float32", [4, 8])]
     assert "Warning" not in runner.result.stderr
 
 
@@ -70,6 +71,7 @@ def test_the_programs_options_and_profile_keep_working(runner):
         """
         options = ort.SessionOptions()
         options.add_free_dimension_override_by_name("batch", 4)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "mine.data")
         options.intra_op_num_threads, options.optimized_model_filepath = 3, "mine.onnx"
         plain = ort.InferenceSession("net.onnx", options)
         assert plain.get_inputs()[0].shape == [4, 8] and os.path.exists("mine.onnx") and not options.enable_profiling
@@ -83,8 +85,14 @@ def test_the_programs_options_and_profile_keep_working(runner):
     events = json.loads((runner.folder / runner.result.stdout.strip()).read_text())
     assert sum(event["name"] == "model_run" for event in events) == calls(report.model()) == 300
     assert report.model()["threads"] == 3
-    theirs_us = sum(event["dur"] for event in events if event["cat"] == "Node")
-    assert report["totals"]["op_time_us"] == pytest.approx(theirs_us, rel=0.02)
+    assert "already exists" not in runner.result.stderr
+    theirs_us = [event["dur"] for event in events if event["cat"] == "Node"]
+    spans = [json.loads(line) for line in runner("dump", runner.out).stdout.splitlines()]
+    ours_us = [
+        (end["time_ns"] - begin["time_ns"]) / 1000 for begin, end in pairwise(spans) if begin.get("kind") == "op"
+    ]
+    # A node that ONNX Runtime's rounding puts over the edge of its run is cut there.
+    assert ours_us == pytest.approx(theirs_us, abs=2)
 
 
 @pytest.mark.parametrize(("runs", "flops"), [(3, None), (200, 1024)])
@@ -93,6 +101,37 @@ def test_a_killed_run_says_what_is_missing(runner, runs, flops):
     report = profile(runner, source, status=-signal.SIGKILL)
     assert (calls(report.model()), report.model()["matmul_flops"]) == (runs, flops)
     assert ("3 of its steps have their times" in report.note("session_nodes_lost")) == (flops is None)
+
+
+def test_an_asynchronous_run_ends_the_profile_and_is_named(runner):
+    report = profile(
+        runner,
+        """
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 2
+        session, done = ort.InferenceSession("net.onnx", options), threading.Event()
+        run(session, 3)
+        session.run_async(None, feed, lambda outputs, _data, _error: (print(outputs[0].shape), done.set()), None)
+        done.wait()
+        """,
+    )
+    assert (runner.result.stdout, calls(report.model()), report.model()["matmul_flops"]) == ("(4, 16)\n", 3, 1024)
+    assert report.note("session_async")
+
+
+def test_nodes_that_run_in_parallel_are_all_counted(runner):
+    branches = [node("MatMul", ["x", f"w{at}"], [f"y{at}"], f"/fc{at}/MatMul") for at in range(4)]
+    weights = {f"w{at}": (8, 16) for at in range(4)}
+    save(runner.folder, branches, {"x": [4, 8]}, weights, [f"y{at}" for at in range(4)], name="wide")
+    report = profile(
+        runner,
+        """
+        options = ort.SessionOptions()
+        options.execution_mode, options.inter_op_num_threads = ort.ExecutionMode.ORT_PARALLEL, 2
+        run(ort.InferenceSession("wide.onnx", options), 5)
+        """,
+    )
+    assert (calls(report.model()), report.model()["matmul_flops"]) == (5, 4 * 1024)
 
 
 def test_runs_that_never_got_their_nodes_have_unknown_flops(runner):
@@ -161,6 +200,7 @@ def test_a_linked_program(runner, client, arguments):
     report = runner.saved()
     assert (calls(report.model()), report.layers()["fc"]["matmul_flops"]) == (arguments[0], 1024)
     assert (runner.folder / printed.strip()).is_file() == ("mine" in arguments)
+    assert report.model()["input_shape"] == [4, 8]
 
 
 def test_a_library_that_is_loaded_privately(runner, client):

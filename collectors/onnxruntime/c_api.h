@@ -76,6 +76,11 @@ inline constexpr Entry<Status*(Session*, Allocator*, char**)> SessionEndProfilin
 inline constexpr Entry<Status*(char***, int*)> GetAvailableProviders{125};
 inline constexpr Entry<Status*(Options*, const char*, const char*)> AddSessionConfigEntry{130};
 inline constexpr Entry<Status*(Session*, const void*, const void*)> RunWithBinding{133};
+inline constexpr Entry<Status*(Session*, void**)> CreateIoBinding{134};
+inline constexpr Entry<void(void*)> ReleaseIoBinding{135};
+inline constexpr Entry<Status*(void*, const char*, const Value*)> BindInput{136};
+inline constexpr Entry<Status*(void*, const char*, const Value*)> BindOutput{137};
+inline constexpr Entry<void(void*)> ClearBoundInputs{141};
 inline constexpr Entry<Status*(const Session*, std::uint64_t*)> SessionGetProfilingStartTimeNs{146};
 inline constexpr Entry<Status*(Options*, const void*)> SessionOptionsAppendExecutionProvider_OpenVINO{154};
 inline constexpr Entry<Status*(Options*, const void*)> SessionOptionsAppendExecutionProvider_TensorRT{159};

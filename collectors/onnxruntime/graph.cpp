@@ -12,10 +12,10 @@ namespace {
 using protozero::pbf_reader;
 using protozero::pbf_wire_type;
 
-constexpr int max_nesting = 200;  // of messages; a body adds three
-
+// `depth` is that of messages, to which a body adds three, and the tensor in an attribute four.
 void check_nesting(int depth) {
-  if (depth > max_nesting) throw Error("its bodies are nested more than 60 deep, which is the limit");
+  constexpr int max_bodies = 60;
+  if (depth > 3 * max_bodies + 4) throw Error("its bodies are nested more than 60 deep, which is the limit");
 }
 
 // Calls `take` with each field that has a length, and `take_number` with each varint.
@@ -119,7 +119,6 @@ void read_node(std::string_view message, Graph& graph, int depth) {
       if (part == 4) node.texts[key] = content;
       if (part == 5) value = read_tensor(content, graph);
       if (part == 6) read_body(content, graph, depth + 3);
-      node.has_body |= part == 6;
     });
   });
   if (node.type == "Constant" && !node.outputs.empty()) {
@@ -166,6 +165,15 @@ void sort_nodes(std::vector<Node>& nodes) {
   sorted.reserve(nodes.size());
   for (const auto at : order) sorted.push_back(std::move(nodes[at]));
   nodes = std::move(sorted);
+}
+
+void find_aliases(Graph& graph) {
+  constexpr auto keeping_shape =
+      std::to_array<std::string_view>({"Identity", "Cast", "DequantizeLinear", "QuantizeLinear"});
+  for (const auto& node : graph.nodes) {
+    if (node.inputs.empty() || node.outputs.empty() || std::ranges::count(keeping_shape, node.type) == 0) continue;
+    if (const auto* weight = graph.weight(node.inputs.front())) graph.aliases[node.outputs.front()] = weight->first;
+  }
 }
 
 enum class Message : std::uint8_t { model, graph, node, attribute, tensor };
@@ -216,12 +224,19 @@ std::string Node::text(const std::string& key) const {
   return found == texts.end() ? "" : found->second;
 }
 
+const std::pair<const std::string, Tensor>* Graph::weight(const std::string& name) const {
+  const auto alias = aliases.find(name);
+  const auto found = constants.find(alias == aliases.end() ? name : alias->second);
+  return found == constants.end() ? nullptr : &*found;
+}
+
 Graph read_graph(std::string_view model) {
   const auto body = text_field(model, 7);
   if (body.empty() || number_field(model, 1).empty()) throw Error("it is not an ONNX model, or is cut short");
-  Graph graph{std::string(text_field(model, 2))};
+  Graph graph;
   read_body(body, graph, 0);
   sort_nodes(graph.nodes);
+  find_aliases(graph);
   std::erase_if(graph.inputs, [&](const Input& input) { return graph.constants.contains(input.name); });
   return graph;
 }

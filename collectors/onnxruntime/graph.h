@@ -22,7 +22,6 @@ struct Node {
   std::vector<std::string> outputs;
   std::map<std::string, Shape> integers;     // attributes
   std::map<std::string, std::string> texts;  // attributes and metadata
-  bool has_body = false;
 
   std::int64_t integer(const std::string& key) const;
   std::string text(const std::string& key) const;
@@ -40,11 +39,14 @@ struct Input {
 };
 
 struct Graph {
-  std::string producer;
   std::vector<Node> nodes;                  // each before its readers; a body before its If or Loop; no Constant
   std::map<std::string, Tensor> constants;  // initializers, and the values of Constant nodes
   std::vector<Input> inputs;                // that have no initializer
   std::map<std::string, std::int64_t> weight_files;  // with the length that each must have
+  std::map<std::string, std::string> aliases;        // the tensors that are a constant in another type
+
+  // The constant of that name, or that it is an alias of; null for any other tensor.
+  const std::pair<const std::string, Tensor>* weight(const std::string& name) const;
 };
 
 // Both throw Error for what is no ONNX model, and never touch the bytes of a weight.

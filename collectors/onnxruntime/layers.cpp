@@ -124,16 +124,15 @@ void Layers::place_run(const ModelRun& run) {
     if (is_new) place = {node_of(kernel), kernel.name, kernel.type, {{kernel.name, kernel.type}}};
     if (!place.node) {
       // As for a model in ORT format, whose nodes still have their scopes in their names.
-      if (auto path = scopes_of({.name = kernel.name}); is_new && path && !path->empty()) place.path = std::move(*path);
+      if (auto path = is_new ? scopes_of({.name = kernel.name}) : std::nullopt; path && !path->empty())
+        place.path = std::move(*path);
     } else if (origins_.parts[*place.node].empty()) {
       if (contracts(optimised_.nodes[*place.node])) continue;
       if (is_new && prepares(kernel.name)) waiting.push_back(&place);
       if (is_new && !prepares(kernel.name)) put_beside(place, last);
     } else {
       if (is_new) {
-        const auto& parts = origins_.parts[*place.node];
-        const auto found = std::ranges::find_if(parts, [&](auto part) { return contracts(original_.nodes[part]); });
-        const auto main = found == parts.end() ? parts.front() : *found;
+        const auto main = *origins_.main_part(original_, *place.node);
         place.path = home_of(*place.node).value_or(Path{{name_of(original_.nodes[main], main), kernel.type}});
       }
       last = &place.path;
@@ -144,18 +143,15 @@ void Layers::place_run(const ModelRun& run) {
 
 void Layers::count_parameters() {
   std::set<std::pair<std::string, std::string_view>> counted;
-  const auto aliases = weight_aliases(original_);
   for (std::size_t at = 0; at < original_.nodes.size(); ++at) {
     const Node& node = original_.nodes[at];
     for (const auto& name : node.inputs) {
-      const auto alias = aliases.find(name);
-      const std::string& input = alias == aliases.end() ? name : alias->second;
-      const auto weight = original_.constants.find(input);
-      if (weight == original_.constants.end() || !is_parameter(weight->second)) continue;
+      const auto* weight = original_.weight(name);
+      if (!weight || !is_parameter(weight->second)) continue;
       Path path = scopes_of(node).value_or(Path{{name_of(node, at)}});
       path.emplace_back();
       for (const auto& scope : path) {
-        if (!counted.emplace(scope.path, input).second) continue;
+        if (!counted.emplace(scope.path, weight->first).second) continue;
         parameters_[scope.path].first += weight->second.elements();
         parameters_[scope.path].second += weight->second.bytes();
       }

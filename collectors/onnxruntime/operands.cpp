@@ -1,7 +1,7 @@
 #include "operands.h"
 
 #include <algorithm>
-#include <set>
+
 #include <span>
 
 namespace layerprof::onnx {
@@ -75,38 +75,24 @@ void put_in_usual_order(const Node& node, Operation& operation) {
 
 }  // namespace
 
-std::map<std::string, std::string> weight_aliases(const Graph& graph) {
-  static const std::set<std::string> keeping_shape{"Identity", "Cast", "DequantizeLinear", "QuantizeLinear"};
-  std::map<std::string, std::string> aliases;
-  for (const auto& node : graph.nodes) {
-    if (node.inputs.empty() || node.outputs.empty() || !keeping_shape.contains(node.type)) continue;
-    const auto earlier = aliases.find(node.inputs.front());
-    aliases[node.outputs.front()] = earlier == aliases.end() ? node.inputs.front() : earlier->second;
-  }
-  return aliases;
-}
-
 Operands::Operands(const Graph& original, const Graph& optimised, const Origins& origins)
     : original_(original), optimised_(optimised), origins_(origins) {
-  const auto aliases = weight_aliases(original);
-  for (std::size_t node = 0; node < optimised.nodes.size(); ++node) follow_padding(node, aliases);
+  for (std::size_t node = 0; node < optimised.nodes.size(); ++node) follow_padding(node);
 }
 
 const Node* Operands::main_part(std::size_t node) const {
-  const auto& parts = origins_.parts[node];
-  const auto found = std::ranges::find_if(parts, [&](auto part) { return contracts(original_.nodes[part]); });
-  return parts.empty() ? nullptr : &original_.nodes[found == parts.end() ? parts.front() : *found];
+  const auto part = origins_.main_part(original_, node);
+  return part ? &original_.nodes[*part] : nullptr;
 }
 
-void Operands::follow_padding(std::size_t at, const std::map<std::string, std::string>& aliases) {
+void Operands::follow_padding(std::size_t at) {
   const Node& node = optimised_.nodes[at];
   if (node.inputs.empty() || node.outputs.empty()) return;
   const Node* part = main_part(at);
   if (node.domain == blocked_domain && part && part->type == "Conv" && part->inputs.size() > 1 &&
       node.inputs.size() > 1) {
-    const auto alias = aliases.find(part->inputs[1]);
-    const auto weight = original_.constants.find(alias == aliases.end() ? part->inputs[1] : alias->second);
-    if (weight == original_.constants.end() || weight->second.shape.size() != 4) return;
+    const auto* weight = original_.weight(part->inputs[1]);
+    if (!weight || weight->second.shape.size() != 4) return;
     const Shape& shape = weight_shapes_[node.inputs[1]] = weight->second.shape;
     channels_[node.inputs.front()] = shape[1] * std::max<std::int64_t>(part->integer("group"), 1);
     channels_[node.outputs.front()] = shape[0];

@@ -17,9 +17,6 @@ struct Operation {
   Values outputs;
 };
 
-// The tensors that are another in a different type, with the name of that.
-std::map<std::string, std::string> weight_aliases(const Graph& graph);
-
 class Operands {
  public:
   // All three must outlive it.
@@ -32,7 +29,7 @@ class Operands {
 
  private:
   const Node* main_part(std::size_t node) const;
-  void follow_padding(std::size_t at, const std::map<std::string, std::string>& aliases);
+  void follow_padding(std::size_t at);
 
   const Graph& original_;
   const Graph& optimised_;

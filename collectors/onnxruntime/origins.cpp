@@ -217,6 +217,12 @@ bool contracts(const Node& node) {
                              [&](const char* word) { return node.type.find(word) != std::string::npos; });
 }
 
+std::optional<std::size_t> Origins::main_part(const Graph& original, std::size_t node) const {
+  if (parts[node].empty()) return std::nullopt;
+  const auto found = std::ranges::find_if(parts[node], [&](auto part) { return contracts(original.nodes[part]); });
+  return found == parts[node].end() ? parts[node].front() : *found;
+}
+
 Origins find_origins(const Graph& original, const Graph& optimised) { return Matcher(original, optimised).run(); }
 
 }  // namespace layerprof::onnx

@@ -17,6 +17,9 @@ struct Origins {
   std::vector<std::vector<std::size_t>> parts;
   // For each node of the model that does no work any more: the optimised node that took it in, if one did.
   std::map<std::size_t, std::optional<std::size_t>> folded;
+
+  // Of an optimised node: its first contraction, else its first part.
+  std::optional<std::size_t> main_part(const Graph& original, std::size_t node) const;
 };
 
 Origins find_origins(const Graph& original, const Graph& optimised);

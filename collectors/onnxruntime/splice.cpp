@@ -143,8 +143,8 @@ class Splicer {
   Settings programs_settings_;
 };
 
-void splice_file(const fs::path& path, const recording::FileHeader& header, const fs::path& scratch, Sessions& sessions,
-                 const EventSink& store) {
+void splice_file(const fs::path& path, const recording::FileHeader& header, const fs::path& scratch,
+                 Sessions& sessions) {
   bool has_runs = false;
   recording::play_file(path, header, [&](const Event& event) {
     const auto* begin = std::get_if<Begin>(&event);
@@ -158,9 +158,8 @@ void splice_file(const fs::path& path, const recording::FileHeader& header, cons
   const std::string written = out->file().path();
   const int error = out->file().error();
   out.reset();
-  if (error == 0) return fs::rename(written, path);
-  store(Note{"session_nodes_lost",
-             fmt::format("ONNX Runtime's nodes could not be added to the recording: {}.", std::strerror(error))});
+  if (error != 0) throw Error(std::strerror(error));
+  fs::rename(written, path);
 }
 
 void add_notes(const Session& session, const EventSink& store) {
@@ -208,7 +207,7 @@ void splice_sessions(const recording::Destination& destination, const EventSink&
   if (sessions.empty()) return;
   for (const auto& path : files) {
     if (const auto header = recording::read_header(path); header && header->tid != 0 && header->pid != 0)
-      splice_file(path, *header, folders.front(), sessions, store);
+      splice_file(path, *header, folders.front(), sessions);
   }
   for (const auto& [instance, session] : sessions) {
     if (session.name.empty()) continue;  // it never ran

@@ -7,7 +7,7 @@
 namespace layerprof::onnx {
 
 // Rewrites the files of the threads that ran sessions, and removes the sessions' folders. `store` gets the events that
-// belong to no thread. A file that cannot be rewritten stays as it is, with a note.
+// belong to no thread. It throws if a file cannot be rewritten, which then stays as it is.
 void splice_sessions(const recording::Destination& destination, const EventSink& store);
 
 }  // namespace layerprof::onnx

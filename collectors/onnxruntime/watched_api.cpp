@@ -28,6 +28,7 @@ struct Watch {
   std::mutex mutex;
   std::map<const ort::Options*, Choices> choices;
   std::map<const Session*, std::shared_ptr<SessionLog>> logs;
+  std::map<const void*, std::vector<std::pair<std::string, Tensor>>> bound_inputs;  // by binding
 };
 Watch& state = *new Watch;
 const Api& real = state.real;
@@ -123,13 +124,9 @@ std::optional<Tensor> describe(const ort::Value* value) {
 }
 
 template <typename Call>
-Status* record_run(Session* session, std::span<const ort::Value* const> values, Call&& call) {
+Status* record_run(Session* session, const std::vector<Tensor>& inputs, Call&& call) {
   const auto log = log_of(session);
   if (!log) return call();
-  std::vector<Tensor> inputs;
-  for (const auto* value : values.first(std::min(values.size(), max_described_inputs))) {
-    if (auto input = describe(value)) inputs.push_back(std::move(*input));
-  }
   log->begin_run(&log, log->admit(), inputs);
   Status* status = call();
   if (log->end_run(&log, status != nullptr)) end_profile(session);
@@ -138,13 +135,43 @@ Status* record_run(Session* session, std::span<const ort::Value* const> values, 
 
 Status* run(Session* session, const void* options, Names input_names, const ort::Value* const* inputs,
             std::size_t count, Names output_names, std::size_t output_count, ort::Value** outputs) {
-  return record_run(session, {inputs, inputs ? count : 0}, [&] {
+  std::vector<Tensor> described;
+  for (const auto* value : std::span(inputs, inputs ? std::min(count, max_described_inputs) : 0)) {
+    if (auto input = describe(value)) described.push_back(std::move(*input));
+  }
+  return record_run(session, described, [&] {
     return real[Run](session, options, input_names, inputs, count, output_names, output_count, outputs);
   });
 }
 
 Status* run_with_binding(Session* session, const void* options, const void* binding) {
-  return record_run(session, {}, [&] { return real[RunWithBinding](session, options, binding); });
+  std::vector<Tensor> inputs;
+  std::unique_lock lock(state.mutex);
+  for (const auto& [name, input] : state.bound_inputs[binding]) inputs.push_back(input);
+  lock.unlock();
+  return record_run(session, inputs, [&] { return real[RunWithBinding](session, options, binding); });
+}
+
+Status* bind_input(void* binding, const char* name, const ort::Value* value) {
+  Status* status = real[BindInput](binding, name, value);
+  auto input = status ? std::nullopt : describe(value);
+  if (!input) return status;
+  const std::lock_guard lock(state.mutex);
+  auto& bound = state.bound_inputs[binding];
+  if (const auto same = std::ranges::find(bound, name, &std::pair<std::string, Tensor>::first); same != bound.end()) {
+    same->second = std::move(*input);
+  } else if (bound.size() < max_described_inputs) {
+    bound.emplace_back(name, std::move(*input));
+  }
+  return status;
+}
+
+template <const auto& entry>
+void forget_inputs(void* binding) {
+  std::unique_lock lock(state.mutex);
+  state.bound_inputs.erase(binding);
+  lock.unlock();
+  real[entry](binding);
 }
 
 // Its end cannot be seen, so the profile could not be ended safely later.
@@ -225,6 +252,9 @@ void fill_table() {
           create_from_bytes<CreateSessionFromArrayWithPrepackedWeightsContainer, void*>);
   replace(Run, run);
   replace(RunWithBinding, run_with_binding);
+  replace(BindInput, bind_input);
+  replace(ClearBoundInputs, forget_inputs<ClearBoundInputs>);
+  replace(ReleaseIoBinding, forget_inputs<ReleaseIoBinding>);
   replace(RunAsync, run_async);
   replace(SessionEndProfiling, end_profiling);
   replace(ReleaseSession, release_session);

@@ -3,7 +3,20 @@
 
 #include "ref.h"
 
+#include <exception>
+
 namespace layerprof::python {
+
+// Turns a C++ exception into a Python one.
+template <PyCFunction function>
+PyObject* guarded(PyObject* module, PyObject* arguments) {
+  try {
+    return function(module, arguments);
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+}
 
 // Gives 0, or -1 with an exception set.
 int add_session_functions(PyObject* module);

@@ -1,8 +1,6 @@
 // The module `_layerprof.native`: all that the Python shim can ask for.
 #include "ref.h"
 
-#include <exception>
-
 #include "engines.h"
 #include "gpu.h"
 #include "layers.h"
@@ -14,27 +12,14 @@ namespace {
 
 using recording::ThreadRecorder;
 
-template <typename Action>
-PyObject* run(Action&& action) {
-  try {
-    action();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-    return nullptr;
-  }
-  Py_IncRef(Py_None);
-  return Py_None;
-}
-
 template <auto write>
 PyObject* write_pair(PyObject* /*module*/, PyObject* arguments) {
   PyObject* first = nullptr;
   PyObject* second = nullptr;
   if (PyArg_ParseTuple(arguments, "UU", &first, &second) == 0) return nullptr;
-  return run([&] {
-    if (auto* recorder = ThreadRecorder::current())
-      (recorder->*write)(Ref::share(first).text(), Ref::share(second).text());
-  });
+  if (auto* recorder = ThreadRecorder::current())
+    (recorder->*write)(Ref::share(first).text(), Ref::share(second).text());
+  return Py_BuildValue("");
 }
 
 PyObject* record_layers_of(PyObject* /*module*/, PyObject* arguments) {
@@ -45,23 +30,22 @@ PyObject* record_layers_of(PyObject* /*module*/, PyObject* arguments) {
   if (PyArg_ParseTuple(arguments, "O!O!OO", &PyType_Type, &layer, &PyType_Type, &tensor, &unobserved, &dtypes) == 0) {
     return nullptr;
   }
-  return run([&] {
-    record_layers({Ref::share(layer), Ref::share(tensor), Ref::share(unobserved), Ref::share(dtypes)});
-  });
+  record_layers({Ref::share(layer), Ref::share(tensor), Ref::share(unobserved), Ref::share(dtypes)});
+  return Py_BuildValue("");
 }
 
 PyObject* hook_class_again(PyObject* /*module*/, PyObject* arguments) {
   PyObject* type = nullptr;
   if (PyArg_ParseTuple(arguments, "O!", &PyType_Type, &type) == 0) return nullptr;
-  return run([&] { hook_class(Ref::share(type)); });
+  hook_class(Ref::share(type));
+  return Py_BuildValue("");
 }
 
 PyObject* write_compilation(PyObject* /*module*/, PyObject* arguments) {
   long long start_ns = 0;
   if (PyArg_ParseTuple(arguments, "L", &start_ns) == 0) return nullptr;
-  return run([&] {
-    if (auto* recorder = ThreadRecorder::current()) recorder->compilation(start_ns);
-  });
+  if (auto* recorder = ThreadRecorder::current()) recorder->compilation(start_ns);
+  return Py_BuildValue("");
 }
 
 template <void (*use)(const char*)>
@@ -69,19 +53,21 @@ PyObject* with_path(PyObject* /*module*/, PyObject* arguments) {
   PyObject* encoded = nullptr;
   if (PyArg_ParseTuple(arguments, "O&", PyUnicode_FSConverter, &encoded) == 0) return nullptr;
   const Ref path = Ref::take(encoded);
-  return run([&] { use(PyBytes_AsString(path.get())); });
+  use(PyBytes_AsString(path.get()));
+  return Py_BuildValue("");
 }
 
-std::array<PyMethodDef, 10> methods{{{"fact", write_pair<&ThreadRecorder::fact>, METH_VARARGS, nullptr},
-                                     {"note", write_pair<&ThreadRecorder::note>, METH_VARARGS, nullptr},
-                                     {"compiled_since", write_compilation, METH_VARARGS, nullptr},
-                                     {"record_layers", record_layers_of, METH_VARARGS, nullptr},
-                                     {"hook_class", hook_class_again, METH_VARARGS, nullptr},
-                                     {"watch_threads", with_path<pytorch::watch_threads>, METH_VARARGS, nullptr},
-                                     {"record_operators", with_path<pytorch::record_operators>, METH_VARARGS, nullptr},
-                                     {"watch_gpu_steps", with_path<watch_gpu_steps>, METH_VARARGS, nullptr},
-                                     {"release_cupti", with_path<release_cupti>, METH_VARARGS, nullptr},
-                                     {}}};
+std::array<PyMethodDef, 10> methods{
+    {{"fact", guarded<write_pair<&ThreadRecorder::fact>>, METH_VARARGS, nullptr},
+     {"note", guarded<write_pair<&ThreadRecorder::note>>, METH_VARARGS, nullptr},
+     {"compiled_since", guarded<write_compilation>, METH_VARARGS, nullptr},
+     {"record_layers", guarded<record_layers_of>, METH_VARARGS, nullptr},
+     {"hook_class", guarded<hook_class_again>, METH_VARARGS, nullptr},
+     {"watch_threads", guarded<with_path<pytorch::watch_threads>>, METH_VARARGS, nullptr},
+     {"record_operators", guarded<with_path<pytorch::record_operators>>, METH_VARARGS, nullptr},
+     {"watch_gpu_steps", guarded<with_path<watch_gpu_steps>>, METH_VARARGS, nullptr},
+     {"release_cupti", guarded<with_path<release_cupti>>, METH_VARARGS, nullptr},
+     {}}};
 
 PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, -1, methods.data()};
 

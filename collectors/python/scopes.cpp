@@ -59,9 +59,9 @@ PyObject* set_threads(PyObject* /*module*/, PyObject* threads) {
 }  // namespace
 
 int add_scope_functions(PyObject* module) {
-  static std::array<PyMethodDef, 4> functions{{{"begin_scope", begin_scope, METH_VARARGS, nullptr},
-                                               {"end_scope", end_scope, METH_O, nullptr},
-                                               {"set_threads", set_threads, METH_O, nullptr},
+  static std::array<PyMethodDef, 4> functions{{{"begin_scope", guarded<begin_scope>, METH_VARARGS, nullptr},
+                                               {"end_scope", guarded<end_scope>, METH_O, nullptr},
+                                               {"set_threads", guarded<set_threads>, METH_O, nullptr},
                                                {}}};
   return PyModule_AddFunctions(module, functions.data());
 }

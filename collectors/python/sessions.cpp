@@ -126,13 +126,14 @@ PyObject* run_session(PyObject* /*module*/, PyObject* arguments) {
 }  // namespace
 
 int add_session_functions(PyObject* module) {
-  static std::array<PyMethodDef, 7> functions{{{"open_session", open_session, METH_VARARGS, nullptr},
-                                               {"keep_optimised_graph", keep_optimised_graph, METH_VARARGS, nullptr},
-                                               {"begin_profile", begin_profile, METH_VARARGS, nullptr},
-                                               {"discard_session", discard_session, METH_O, nullptr},
-                                               {"end_profile", end_profile, METH_VARARGS, nullptr},
-                                               {"run_session", run_session, METH_VARARGS, nullptr},
-                                               {}}};
+  static std::array<PyMethodDef, 7> functions{
+      {{"open_session", guarded<open_session>, METH_VARARGS, nullptr},
+       {"keep_optimised_graph", guarded<keep_optimised_graph>, METH_VARARGS, nullptr},
+       {"begin_profile", guarded<begin_profile>, METH_VARARGS, nullptr},
+       {"discard_session", guarded<discard_session>, METH_O, nullptr},
+       {"end_profile", guarded<end_profile>, METH_VARARGS, nullptr},
+       {"run_session", guarded<run_session>, METH_VARARGS, nullptr},
+       {}}};
   return PyModule_AddFunctions(module, functions.data());
 }
 

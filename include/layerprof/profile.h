@@ -321,6 +321,7 @@ struct Model {
   std::vector<Finding> findings;  // largest saving first
   std::vector<Note> notes;
 
+  std::int64_t profiled_steps() const { return steps - unprofiled_steps; }
   // The one step of a program that has none of its own; and one in which no layer is known either.
   bool is_program() const { return name == program_name; }
   bool is_opaque() const { return is_program() && layers.size() == 1 && !gpu; }

@@ -3,7 +3,6 @@
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -14,23 +13,7 @@ from huggingface_hub import hf_hub_download
 from torch.utils.flop_counter import FlopCounterMode
 
 import architectures
-from harness import HERE, LAYERPROF, print_table, ratio_text
-
-PLAIN_SESSION = """
-import sys, time, numpy, onnxruntime
-session = onnxruntime.InferenceSession(sys.argv[1])
-feed = {
-    each.name: numpy.ones([n if isinstance(n, int) else (1, 128)[at] for at, n in enumerate(each.shape)],
-                          "int64" if "int" in each.type else "float32")
-    for each in session.get_inputs()
-}
-times = []
-for _ in range(32):
-    start = time.perf_counter()
-    session.run(None, feed)
-    times.append(time.perf_counter() - start)
-print(1e6 * numpy.mean(sorted(times[2:])[3:-3]))
-"""
+from harness import HERE, LAYERPROF, Worker, print_table
 
 
 def export(name: str, folder: Path) -> tuple[str, int | None]:
@@ -56,6 +39,20 @@ def unknown_share(model: Any) -> float:
     return float(sum(us for name, us in times if name in unknown) / sum(us for _, us in times))
 
 
+def against_plain_session(path: str, rounds: int) -> tuple[Any, float]:
+    """The report of a session that takes turns with a plain one, and that one's step, trimmed alike."""
+    ours, plain = (Worker([path], profiled, script="session_worker.py") for profiled in (True, False))
+    ours.step(101)  # until its profile has ended
+    plain.step(3)
+    times = []
+    for _ in range(5 * rounds):
+        ours.step(3)
+        times += plain.step(3)
+    plain.finish()
+    cut = len(times) // 10
+    return ours.finish(), 1e6 * statistics.mean(sorted(times)[cut : len(times) - cut])
+
+
 def onnx(rounds: int) -> None:
     rows = []
     for name in ("resnet50", "bert", "Xenova/all-MiniLM-L6-v2"):
@@ -67,20 +64,14 @@ def onnx(rounds: int) -> None:
                 profile(path, folder, *shape, "--steps", "2", "--optimise", level)
                 for level in ("none", "basic", "extended", "all")
             ]
-            ours, plain = [], []
-            for _ in range(rounds):
-                ours.append(profile(path, folder, *shape, "--steps", "40"))
-                plain.append(float(subprocess.check_output([sys.executable, "-c", PLAIN_SESSION, path])))
+            ours, plain_us = against_plain_session(path, rounds)
         rows.append(
             [
                 name,
                 " or ".join(f"{flops:,}" for flops in {model["matmul_flops"] for model in levels}),
                 f"{torch_flops:,}" if torch_flops else "",
                 f"{1 - max(map(unknown_share, levels)):.1%}",
-                *(
-                    ratio_text([model[key] for model in ours], plain)
-                    for key in ("unprofiled_duration_us", "duration_us")
-                ),
+                *(f"{ours[key] / plain_us:.3f}×" for key in ("unprofiled_duration_us", "duration_us")),
             ]
         )
     print_table(

@@ -20,11 +20,16 @@ STEADY_HEAP = "export MALLOC_TRIM_THRESHOLD_=1073741824 MALLOC_MMAP_THRESHOLD_=3
 
 class Worker:
     def __init__(
-        self, arguments: Sequence[str], profiled: bool = False, flags: Sequence[str] = (), shell_prefix: str = ":"
+        self,
+        arguments: Sequence[str],
+        profiled: bool = False,
+        flags: Sequence[str] = (),
+        shell_prefix: str = ":",
+        script: str = "worker.py",
     ) -> None:
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name, "stderr")
-        command = [sys.executable, str(HERE / "worker.py"), *arguments]
+        command = [sys.executable, str(HERE / script), *arguments]
         if profiled:
             command = [LAYERPROF, "run", "-o", self.folder.name, *flags, "--", *command]
         with self.log.open("w") as log:
@@ -42,7 +47,7 @@ class Worker:
         answer = self.process.stdout.readline()
         if not answer:
             sys.exit(self.log.read_text())
-        time.sleep(0.03)  # until its OpenMP threads have stopped spinning
+        time.sleep(0.03)  # until its threads have stopped spinning
         return [float(seconds) for seconds in json.loads(answer)]
 
     def finish(self) -> Any:

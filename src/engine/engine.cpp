@@ -74,7 +74,9 @@ class Engine {
     require(api_[ort::GetAllocatorWithDefaultOptions](&allocator_));
     require(api_[ort::CreateSessionOptions](&options));
     require(api_[ort::SetIntraOpNumThreads](options, request.threads));
-    require(api_[ort::SetSessionGraphOptimizationLevel](options, optimisation_levels().at(request.optimisation)));
+    const auto level =
+        std::ranges::find(optimisation_levels, request.optimisation, &std::pair<std::string, int>::first);
+    require(api_[ort::SetSessionGraphOptimizationLevel](options, level->second));
     add_provider(options, request.provider);
     for (const auto& library : request.custom_ops) {
       void* handle = nullptr;

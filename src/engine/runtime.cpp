@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "../installation.h"
 #include "layerprof/error.h"
 
 namespace layerprof::engine {
@@ -26,11 +27,6 @@ std::optional<std::string> library_under(const fs::path& folder) {
     if (glob((escaped + place + "/libonnxruntime.so*").c_str(), 0, nullptr, &found) == 0) return found.gl_pathv[0];
   }
   return std::nullopt;
-}
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
 }
 
 // The environment in use, layerprof's own, that of its checkout, and those of the programs on the PATH.

@@ -31,6 +31,14 @@ extern "C" int serve(const char* model, int runs, const char* own_profile) {
   for (const std::array names{"x", "y"}; runs > 0; --runs) {
     ort::Value* output = nullptr;
     require(api[ort::Run](session, nullptr, names.data(), &input, 1, &names[1], 1, &output));
+    if (--runs > 0) {
+      void* binding = nullptr;
+      require(api[ort::CreateIoBinding](session, &binding));
+      require(api[ort::BindInput](binding, names[0], input));
+      require(api[ort::BindOutput](binding, names[1], output));
+      require(api[ort::RunWithBinding](session, nullptr, binding));
+      api[ort::ReleaseIoBinding](binding);
+    }
     api[ort::ReleaseValue](output);
   }
   char* path = nullptr;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import types
 import weakref
 
 from . import native
@@ -12,7 +13,6 @@ from . import native
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
     from typing import Any
 
 # The others compile, so their graph cannot be saved, and to try could take minutes.
@@ -21,18 +21,22 @@ FATAL_ERRORS_ONLY = 4
 
 # Kept apart from the program's objects, which it may copy or list.
 _logs: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
-_option_calls: weakref.WeakKeyDictionary[Any, list[Callable[[Any], object]]] = weakref.WeakKeyDictionary()
+_option_calls: weakref.WeakKeyDictionary[Any, list[tuple[Any, Any, Any]]] = weakref.WeakKeyDictionary()
+_bound_inputs: weakref.WeakKeyDictionary[Any, dict[str, object]] = weakref.WeakKeyDictionary()
 
 
-def attach(package: ModuleType) -> None:
+def attach(package: types.ModuleType) -> None:
     native.fact("onnxruntime", package.__version__)
     options_class, session_class = package.SessionOptions, package.InferenceSession
     for name in dir(options_class):
         if name.startswith(("add_", "register_")):
             _wrap(options_class, name, _remember_call)
     _wrap(session_class, "_create_inference_session", functools.partial(_create, package))
-    for name in ("run", "run_with_ort_values", "run_with_iobinding", "run_with_ortvaluevector"):
+    for name in ("run", "run_with_ort_values", "run_with_ortvaluevector"):
         _wrap(session_class, name, _run)
+    _wrap(session_class, "run_with_iobinding", _run_with_binding)
+    for name in ("bind_cpu_input", "bind_ortvalue_input", "bind_input", "clear_binding_inputs"):
+        _wrap(package.IOBinding, name, _bind)
     _wrap(session_class, "run_async", _run_async)
     _wrap(session_class, "end_profiling", _end_profiling)
     atexit.register(_end_all_profiles)
@@ -47,18 +51,19 @@ def _wrap(owner: type, name: str, replacement: Callable[..., Any]) -> None:
 def _remember_call(method: Callable[..., Any], options: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """Options cannot be copied, and what these methods add cannot be listed or removed."""
     result = method(options, *arguments, **keywords)
-    _option_calls.setdefault(options, []).append(lambda other: method(other, *arguments, **keywords))
+    _option_calls.setdefault(options, []).append((method, arguments, keywords))
     return result
 
 
-def _copy_of(options_class: Any, options: Any) -> Any:
+def _copy_of(options_class: Any, options: Any, without_key: str | None = None) -> Any:
     copy = options_class()
     if options is not None:
         for name, member in vars(options_class).items():
             if isinstance(member, property) and member.fset:
                 setattr(copy, name, getattr(options, name))
-        for call in _option_calls.setdefault(copy, list(_option_calls.get(options, ()))):
-            call(copy)
+        for method, arguments, keywords in _option_calls.setdefault(copy, list(_option_calls.get(options, ()))):
+            if not (arguments and isinstance(arguments[0], str) and arguments[0] == without_key):
+                method(copy, *arguments, **keywords)
     return copy
 
 
@@ -75,7 +80,7 @@ def _create(
     def save(path: bytes, weights_key: str, weights_file: str) -> None:
         twin = object.__new__(package.InferenceSession)
         vars(twin).update(vars(session))
-        twin._sess_options = options = _copy_of(package.SessionOptions, given)
+        twin._sess_options = options = _copy_of(package.SessionOptions, given, weights_key)
         options.enable_profiling, options.log_severity_level = False, FATAL_ERRORS_ONLY
         options.optimized_model_filepath = os.fsdecode(path)
         options.add_session_config_entry(weights_key, weights_file)
@@ -102,12 +107,34 @@ def _create(
     _logs[session._sess] = log
 
 
-def _run(run: Callable[..., Any], session: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _record(run: Callable[..., Any], session: Any, arguments: Any, keywords: Any, feed: object) -> Any:
     inner = session._sess
     if (log := _logs.get(inner)) is None:
         return run(session, *arguments, **keywords)
-    feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed") or keywords.get("input_dict_ort_values")
     return native.run_session(log, inner, run, (session, *arguments), keywords, feed)
+
+
+def _run(run: Callable[..., Any], session: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed") or keywords.get("input_dict_ort_values")
+    return _record(run, session, arguments, keywords, feed)
+
+
+def _run_with_binding(run: Callable[..., Any], session: Any, /, iobinding: Any, *rest: Any, **keywords: Any) -> Any:
+    feed = _bound_inputs.get(iobinding) if iobinding else None
+    return _record(run, session, (iobinding, *rest), keywords, feed)
+
+
+def _bind(method: Callable[..., Any], binding: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A binding cannot be asked for its inputs. It holds each array as long as this does."""
+    result = method(binding, *arguments, **keywords)
+    given = dict(zip(method.__code__.co_varnames[1:], arguments), **keywords)
+    bound = _bound_inputs.setdefault(binding, {})
+    if "name" not in given:
+        bound.clear()
+    else:
+        value = given.get("arr_on_cpu", given.get("ortvalue"))
+        bound[given["name"]] = types.SimpleNamespace(shape=given.get("shape")) if value is None else value
+    return result
 
 
 def _run_async(run: Callable[..., Any], session: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -6,6 +6,7 @@ add_library(layerprof_aggregators STATIC
   cost/matmul_formulas.cpp
   cost/memory_formulas.cpp
   cost/onnx.cpp
+  cost/results.cpp
   cost/user_formulas.cpp
   cpu/catalog.cpp
   cpu/findings.cpp
@@ -13,6 +14,7 @@ add_library(layerprof_aggregators STATIC
   cpu/ledger.cpp
   cpu/notes.cpp
   cpu/pursuits.cpp
+  cpu/weights.cpp
   cpu/windows.cpp
   evidence.cpp
   findings.cpp
@@ -24,6 +26,7 @@ add_library(layerprof_aggregators STATIC
   gpu/kernel_names.cpp
   gpu/lanes.cpp
   gpu/ledger.cpp
+  gpu/likeness.cpp
   gpu/notes.cpp
   gpu/partition.cpp
   gpu/peaks.cpp

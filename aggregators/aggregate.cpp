@@ -8,6 +8,7 @@
 
 #include "cpu/findings.h"
 #include "cpu/notes.h"
+#include "cpu/weights.h"
 #include "findings.h"
 #include "gpu/peaks.h"
 #include "gpu/replay.h"
@@ -74,6 +75,10 @@ void label_models(std::vector<Model*> models) {
   for (auto* model : models) model->label = model->phase.empty() ? model->name : model->name + ' ' + model->phase;
   for (auto* model : models)
     model->label += model->replayed && model->name != gpu::graph_name ? " as a CUDA graph" : "";
+  for (auto* model : models) {
+    if (model->source && !model->source->part.empty() && model->source->part != model->name)
+      model->label += " (" + model->source->part + ')';
+  }
   extend_ambiguous([](const Model& model) {
     if (model.pooled_shapes > 0) return fmt::format(" ({})", counted(model.pooled_shapes, "other shape"));
     return model.input ? fmt::format(" ({})", shape_text(model.input->shape)) : "";
@@ -90,6 +95,33 @@ void label_models(std::vector<Model*> models) {
   for (auto* model : models) {
     if (const int count = ++seen[model->label]; count > 1) model->label += fmt::format(" #{}", count);
   }
+}
+
+// Its one step is the mean of many.
+void count_all_runs(Model& model, Profile& profile) {
+  if (model.has_steps() || model.source->runs == 0) return;
+  const auto runs = static_cast<double>(model.steps = model.source->runs);
+  model.total_ns *= runs;
+  if (model.gpu) profile.kernel_time_ns += (runs - 1) * model.gpu->kernel_ns;
+}
+
+// Its advice is on PyTorch's or ONNX Runtime's steps as they happened.
+bool takes_advice(const Model& model) {
+  const auto& source = model.source;
+  return (model.on_cpu || model.gpu) && !model.minor && !model.is_program() &&
+         (!source || (source->timing == Timing::timeline && (model.session || source->host == "Python")));
+}
+
+void add_peaks(Profile& profile, const Peaks& peaks) {
+  const auto same = [&](const Peaks& other) {
+    return other.threads == peaks.threads && other.processor == peaks.processor;
+  };
+  if (std::none_of(profile.peaks.begin(), profile.peaks.end(), same)) profile.peaks.push_back(peaks);
+}
+
+void add_tree(Model& model) {
+  model.tree = fold_tree(model.layers);
+  if (model.source) model.parts = largest_parts(model.layers);
 }
 
 class Aggregator {
@@ -120,11 +152,12 @@ class Aggregator {
 
   Profile finish() {
     Profile profile{.facts = survey_.facts, .notes = notes_on_input(survey_)};
-    if (survey_.tally.ops > 0) profile.op_time_ns = survey_.tally.op_time_ns;
+    if (survey_.tally.timed_ops > 0) profile.op_time_ns = survey_.tally.op_time_ns;
     profile.kernels = survey_.gpu->index.totals().kernels;
     profile.kernel_time_ns = survey_.gpu->index.totals().kernel_ns;
     for (const auto index : rank_models()) {
       profile.models.push_back(finish_model(index));
+      count_all_runs(profile.models.back(), profile);
       const auto& roofline = trees_[index].roofline();
       if (roofline && (profile.models.back().on_cpu || profile.models.back().gpu))
         add_peaks(profile, roofline->peaks());
@@ -138,6 +171,7 @@ class Aggregator {
       profile.notes.push_back(std::move(*note));
     profile.outside_stacks_ns = std::move(outside_stacks_ns_);
     frames_.add_to(profile);
+    profile.sampled = cpu::sum_weights(survey_.weights, profile);
     cpu::add_input_notes(survey_.cpu, profile.notes);
     for (auto& note : costs_.notes()) profile.notes.push_back(std::move(note));
     if (stray_matmul_flops_ > 0) {
@@ -237,10 +271,10 @@ class Aggregator {
     const Evidence evidence = tree.evidence();
     Model model = std::move(plan_.models[index].model);
     tree.finish(model);
-    model.tree = fold_tree(model.layers);
+    add_tree(model);
     model.kinds = sum_by_kind(model);
     if (model.between) model.between->operators = ranked_times(gaps_.totals_ns(index), model.between->gaps);
-    if ((model.on_cpu || model.gpu) && !model.minor && !is_one_step() && !survey_.gpu->whole_program) {
+    if (takes_advice(model) && !survey_.gpu->whole_program) {
       model.findings =
           diagnose({model, evidence, tree.roofline() ? tree.roofline()->peaks().page_fault_ns : std::nullopt});
       std::erase_if(model.findings, [&](const Finding& finding) {
@@ -257,13 +291,6 @@ class Aggregator {
       if (auto samples = ledger->warm_up_samples()) warm_ups_.emplace(model.name, std::move(*samples));
     }
     return model;
-  }
-
-  static void add_peaks(Profile& profile, const Peaks& peaks) {
-    const auto same = [&](const Peaks& other) {
-      return other.threads == peaks.threads && other.processor == peaks.processor;
-    };
-    if (std::none_of(profile.peaks.begin(), profile.peaks.end(), same)) profile.peaks.push_back(peaks);
   }
 
   // Models that take turns in one loop all see the same pause; only the first to ask may report it.
@@ -292,6 +319,29 @@ class Aggregator {
 };
 
 }  // namespace
+
+Profile merge_reports(std::vector<Profile> reports) {
+  Profile all = std::move(reports.front());
+  for (Profile& more : std::span(reports).subspan(1)) {
+    const auto append = [&]<typename Item>(std::vector<Item> Profile::*list) {
+      std::ranges::move(more.*list, std::back_inserter(all.*list));
+    };
+    append(&Profile::models), append(&Profile::findings), append(&Profile::sampled), append(&Profile::notes);
+    for (const auto& peaks : more.peaks) add_peaks(all, peaks);
+    add_known(all.op_time_ns, more.op_time_ns);
+    all.kernels = std::min(all.kernels, max_time_ns / 2) + std::min(more.kernels, max_time_ns / 2);
+    all.kernel_time_ns += more.kernel_time_ns;
+    // These are of one run each.
+    all.counters.clear(), all.shapes.clear(), all.batches.clear();
+  }
+  std::ranges::stable_sort(all.models, std::greater(), &Model::total_ns);
+  std::map<std::string, int> seen;
+  for (auto& model : all.models) {
+    if (const int count = ++seen[model.label]; count > 1) model.label += fmt::format(" #{}", count);
+    add_tree(model);
+  }
+  return all;
+}
 
 Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth) {
   Aggregator aggregator(survey, max_depth);

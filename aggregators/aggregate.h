@@ -12,4 +12,7 @@ namespace layerprof {
 // Throws Error for a formula that does not parse.
 Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth = std::nullopt);
 
+// One from several that were read back, of which there is at least one.
+Profile merge_reports(std::vector<Profile> reports);
+
 }  // namespace layerprof

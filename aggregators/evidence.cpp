@@ -62,10 +62,12 @@ void EvidenceCollector::see(const cost::Piece& piece) {
 
 void EvidenceCollector::see_convolution(const cost::Piece& piece) {
   const Call& call = piece.calls.front();
-  const Tensor& output = *first_tensor(*call.outputs);
+  const Tensor& output = *first_tensor(*piece.outputs);
   if (piece.cost.family != cost::Family::transposed_convolution) convolved_ = output.shape;
   if (output.shape.size() != 4) return;
-  if (is_planar_image(output) && cost::backend_of(piece.calls) == "oneDNN") {
+  // A result that was worked out has no layout, and would have that of the input.
+  if (is_planar_image(call.outputs ? output : *first_tensor(*call.inputs)) &&
+      cost::backend_of(piece.calls) == "oneDNN") {
     add(sums_.planar_convs, call, piece.cost.work.bytes() - piece.cost.weight_bytes);
   }
   for (const Call& inner : piece.calls) {

@@ -70,12 +70,14 @@ struct Group {
     peak_flops_per_s = std::max(peak_flops_per_s, layer.roof->peak_flops_per_s.value_or(0));
   }
 
-  std::string limit(std::string_view host) const {
+  std::string limit(const Model& model) const {
+    const std::string_view host = model.host();
     if (busy_ns > 0 && 2 * gpu_ns < kind.duration_ns) {
       return fmt::format("the host: the GPU runs for {} of it", percent_text(gpu_ns, kind.duration_ns));
     }
     if (!flops && bytes && busy_ns > 0) return rate_text(*bytes / busy_ns, "B/s") + " of DRAM";
-    if (!flops || kind.duration_ns <= 0) return op_ns > 0 ? "no formula for some of its operators" : "";
+    if (!flops || kind.duration_ns <= 0 || (!model.on_cpu && !model.gpu && !model.known_work))
+      return op_ns > 0 && model.known_work ? "no formula for some of its operators" : "";
     if (kind.name == between_layers && busy_ns > 0) return "most is " + op.winner();
     if (kind.name == between_layers) {
       if (overhead.winner() == "launch" && op_ns == 0) return "launching the graph";
@@ -84,7 +86,8 @@ struct Group {
       return fmt::format("{} {} and the profiler; of the rest, most is {}",
                          percent_text(kind.duration_ns - op_ns, kind.duration_ns), host, op.winner());
     }
-    if (!kind.gain_ns) return on_host ? "it runs on the host" : "";
+    if (!kind.gain_ns && on_host) return "it runs on the host";
+    if (!kind.gain_ns) return model.source && bytes > 0 && (model.on_cpu || busy_ns > 0) ? rates() : "";
     static const std::map<std::string, std::string> overheads{
         {"Python", "mostly Python, outside its operators"},  {"host", "mostly outside its operators"},
         {"dispatch", "too little work in each operator"},    {"launch", "launching its kernels"},
@@ -96,6 +99,12 @@ struct Group {
 
   std::string rate_text(double per_ns, std::string_view unit) const {
     return busy_ns > 0 ? scaled_text(1e9 * per_ns, unit) : fmt::format("{} G{}", short_number(per_ns), unit);
+  }
+
+  // Where there is no roof to hold them to.
+  std::string rates() const {
+    const double run_ns = busy_ns > 0 ? busy_ns : kind.duration_ns;
+    return (flops > 0 ? rate_text(*flops / run_ns, "FLOP/s") + " and " : "") + rate_text(*bytes / run_ns, "B/s");
   }
 
   std::string speed() const {
@@ -139,7 +148,7 @@ std::vector<Kind> sum_by_kind(const Model& model) {
   std::vector<Kind> kinds;
   for (const auto& [name, group] : groups) {
     kinds.push_back(group.kind);
-    kinds.back().limit = group.limit(model.host());
+    kinds.back().limit = group.limit(model);
   }
   std::stable_sort(kinds.begin(), kinds.end(), [](auto& a, auto& b) { return a.duration_ns > b.duration_ns; });
   return kinds;

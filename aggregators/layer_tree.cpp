@@ -21,13 +21,14 @@ std::string gpu_overhead_cause(const Layer& layer) {
   // A kernel takes microseconds to fill and drain the GPU, whatever its size.
   constexpr double small_kernel_ns = 10'000;
   if (2 * *layer.gpu_ns < layer.duration_ns) return "launch";
+  if (layer.kernels.empty()) return "";
   const Kernel& main = *std::ranges::max_element(layer.kernels, {}, &Kernel::duration_ns);
   if (is_collective(main.full_name)) return "collective";
   if (crosses_the_bus(main.full_name)) return "transfer";
   return main.duration_ns < small_kernel_ns * main.calls ? "small kernels" : "";
 }
 
-std::string overhead_cause(const Layer& layer, double roofline_ns) {
+std::string overhead_cause(const Layer& layer, double roofline_ns, std::string_view host) {
   // Dispatching an operator and making its result takes microseconds whatever its size, and up to a hundred with cold
   // caches on a slow machine.
   constexpr double small_work_ns = 2'000;
@@ -38,8 +39,19 @@ std::string overhead_cause(const Layer& layer, double roofline_ns) {
     op_ns += op.duration_ns;
     op_calls += op.calls;
   }
-  if (2 * op_ns < layer.duration_ns) return "Python";
+  if (2 * op_ns < layer.duration_ns) return host == "Python" ? "Python" : "host";
   return roofline_ns < small_work_ns * op_calls && op_ns < max_dispatch_ns * op_calls ? "dispatch" : "";
+}
+
+// A trace can have its kernels' counters and not their times.
+void keep_only_counts(Model& model) {
+  const auto forget_times = [](auto& item) {
+    item.gpu_ns = item.gflops_per_s = std::nullopt;
+    item.roof.reset();
+  };
+  std::ranges::for_each(model.layers, forget_times);
+  forget_times(model);
+  model.gpu.reset();
 }
 
 }  // namespace
@@ -94,8 +106,9 @@ void LayerTree::add_step(const Step& step, const StepRole& role, const cpu::Wind
     operators_ &= step.settings.operators && std::ranges::none_of(step.calls, [](auto& call) {
                     return call.span->bare || (call.span->type == session_type && call.size == 1);
                   });
-    sees_allocations_ &= std::ranges::none_of(
-        step.calls, [](auto& call) { return call.span->annotated || call.span->type == session_type; });
+    sees_allocations_ &= step.source ? step.source->allocations : std::ranges::none_of(step.calls, [](auto& call) {
+      return call.span->annotated || call.span->type == session_type;
+    });
     evidence_.begin_step(step.calls);
   }
   step_begin_bytes_ = root.begin_bytes;
@@ -168,7 +181,7 @@ void LayerTree::add_layer(CallTree calls, std::size_t node, bool priced) {
     if (output->storage != Storage::unknown) sums.output_shape = output->shape;
   }
   if (role_.in_mean) {
-    sums.calls += call.span->resumed && nodes_[node].step_ns ? 0 : 1;
+    sums.calls += call.span->resumed && nodes_[node].step_ns ? 0 : static_cast<double>(call.span->calls.value_or(1));
     sums.peak_bytes = std::max(sums.peak_bytes.value_or(0), call.peak_bytes - step_begin_bytes_);
   }
   add_time(node, call.duration_ns() - (call.is_op() ? add_op(calls, node, priced) : add_contents(calls, node, priced)));
@@ -245,13 +258,14 @@ void LayerTree::close_step() {
     const double step_ns = std::exchange(node.step_ns, std::nullopt).value_or(0);
     if (role_.steady_index) node.spread.add(*role_.steady_index, step_ns);
     if (role_.in_mean) node.sums.duration_ns += step_ns;
+    node.is_in_mean |= role_.in_mean;
   }
   timed_nodes_.clear();
   if (context_.cpu) context_.cpu->close_step(role_);
   mean_steps_ += role_.in_mean ? 1 : 0;
 }
 
-Layer LayerTree::finish_layer(std::size_t index, double weight_bytes) const {
+Layer LayerTree::finish_layer(std::size_t index, double weight_bytes, std::string_view host) const {
   const Node& node = nodes_[index];
   const auto steps = static_cast<double>(mean_steps_);
   Layer layer = node.sums;
@@ -273,11 +287,10 @@ Layer LayerTree::finish_layer(std::size_t index, double weight_bytes) const {
     layer.roof = context_.roofline->roof(counted_demand.value_or(node.demand.per_step(steps)), layer, weight_bytes);
   }
   if (!layer.roof || layer.roof->bound != Bound::overhead) return layer;
-  if (layer.kernels.empty()) {
-    layer.roof->cause = replayed_ ? "launch" : overhead_cause(layer, layer.roof->roofline_ns);
-    if (!sees_allocations_ && layer.roof->cause == "Python") layer.roof->cause = "host";
-  } else {
+  if (!layer.kernels.empty() || layer.busy_ns > 0) {
     layer.roof->cause = gpu_overhead_cause(layer);
+  } else {
+    layer.roof->cause = replayed_ ? "launch" : overhead_cause(layer, layer.roof->roofline_ns, host);
   }
   return layer;
 }
@@ -306,11 +319,11 @@ void LayerTree::finish(Model& model) const {
     const auto [index, parent] = pending.back();
     pending.pop_back();
     const Node& node = nodes_[index];
-    if (node.sums.calls == 0) continue;  // it ran only in steps that are left out
+    if (!node.is_in_mean) continue;
     for (auto child = node.children.rbegin(); child != node.children.rend(); ++child) {
       pending.emplace_back(*child, model.layers.size());
     }
-    model.layers.push_back(finish_layer(index, weight_bytes));
+    model.layers.push_back(finish_layer(index, weight_bytes, model.host()));
     Layer& layer = model.layers.back();
     layer.parent = parent;
     if (context_.cpu)
@@ -318,6 +331,7 @@ void LayerTree::finish(Model& model) const {
   }
   finish_totals(model);
   if (context_.cpu) finish_cpu(model);
+  if (model.source && model.gpu && !context_.gpu->has_times()) keep_only_counts(model);
 }
 
 void LayerTree::finish_cpu(Model& model) const {

@@ -59,6 +59,7 @@ class LayerTree {
     Demand demand;
     std::set<cost::Family> families;
     bool holds_layers = false;
+    bool is_in_mean = false;        // and not only in steps that are left out
     std::optional<double> step_ns;  // in the step being added
   };
 
@@ -76,7 +77,7 @@ class LayerTree {
   void finish_cpu(Model& model) const;
   double step_weight_bytes() const;
   void place(const Call& call, std::size_t node, const std::string* op);
-  Layer finish_layer(std::size_t index, double weight_bytes) const;
+  Layer finish_layer(std::size_t index, double weight_bytes, std::string_view host) const;
   void finish_totals(Model& model) const;
 
   Context context_;

@@ -51,6 +51,7 @@ std::optional<Note> uncosted_note(const Model& model) {
   }
   const char* advice = "Give one with --formula.";
   for (const auto& op : model.uncosted) {
+    if (op.name.ends_with("with unknown attributes")) advice = "They need the model's graph.";
     if (op.name.ends_with("with unknown padding")) advice = "Profile at the optimisation level `extended` to get them.";
     if (is_compiled_region(op.name)) advice = "Profile without torch.compile to get them.";
   }
@@ -86,7 +87,7 @@ std::optional<Note> beaten_peak_note(const Model& model) {
 
 std::vector<Note> notes_on_input(const Survey& survey) {
   std::vector<Note> notes;
-  if ((survey.steps.empty() || survey.gpu->whole_program) && !survey.options.step)
+  if ((survey.steps.empty() || survey.gpu->whole_program) && !survey.options.step && survey.weights.empty())
     notes.push_back({"no_model", what_was_seen(survey)});
   notes.insert(notes.end(), survey.notes.begin(), survey.notes.end());
   const auto count_note = [&](std::int64_t count, const char* code, std::string_view noun, std::string_view text) {
@@ -120,15 +121,21 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   if (auto note = beaten_peak_note(model)) notes.push_back(std::move(*note));
 
   const auto lacks_roof = [](const Layer& layer) { return layer.work && !layer.roof && !layer.computes_on_host(); };
-  if (!model.on_cpu && !model.gpu) {
+  if (!model.on_cpu && !model.gpu && model.source) {
+    add("device_not_traced",
+        "it ran on a GPU, and the file has no times of its kernels. Its times are the host's, mostly launching and "
+        "waiting, so no roofline or finding is given.");
+  } else if (!model.on_cpu && !model.gpu) {
     add("device_not_traced",
         "it ran on a GPU or another device whose work was not traced (`layerprof doctor` can tell why). Its times are "
         "the host's, "
         "mostly launching and waiting, so no roofline or finding is given.");
-  } else if (model.known_work && !has_peaks) {
+  } else if ((model.known_work || amounts_of(model).flops) && !has_peaks) {
     add("no_peaks",
         fmt::format("there are no peaks for its {}, so there is no roofline. Give --peak-flops and --peak-bandwidth.",
-                    model.gpu ? "GPU" : "thread count"));
+                    model.gpu      ? "GPU"
+                    : model.source ? "machine"
+                                   : "thread count"));
   } else if (std::any_of(model.layers.begin(), model.layers.end(), lacks_roof)) {
     add("no_peaks",
         "some layers multiply in a data type whose peak is not known, so they have no roofline. Give "
@@ -160,13 +167,16 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
                             : "in each of its steps a graph was captured or the profiler held it up, so its figures "
                               "are not those of steady inference.");
   }
-  if (model.steps + model.warmup_steps == 1) {
+  if (model.steps + model.warmup_steps == 1 && model.has_steps()) {
     const bool holds_ranges = model.layers.size() > 1 && model.layers.front().type == "range";
     add("one_step",
-        fmt::format("it ran once, so its figures include the costs of a first call. Run it a few more times{}.",
+        fmt::format("{}{}.",
+                    model.source
+                        ? "the file has one step of it, which may have the costs of a first call. Profile a few more"
+                        : "it ran once, so its figures include the costs of a first call. Run it a few more times",
                     holds_ranges ? ", or give --step the name of a range that repeats" : ""));
   }
-  if (model.warmup_steps < options.warmup.value_or(0)) {
+  if (model.warmup_steps < options.warmup.value_or(0) && model.has_steps()) {
     add("short_warmup", fmt::format("it has only {}, so its last is reported despite --warmup {}.",
                                     count_of(model.steps + model.warmup_steps, "step"), options.warmup.value_or(0)));
   }

@@ -40,7 +40,7 @@ void OperatorRows::add(CallTree op, const cost::Bill& bill, double duration_ns, 
   Row& row = rows_[entry->second];
   if (is_new || row.last_step != step) ++row.steps;
   row.last_step = step;
-  row.sums.calls += 1;
+  row.sums.calls += call.span->resumed ? 0 : static_cast<double>(call.span->calls.value_or(1));
   row.sums.duration_ns += duration_ns;
   if (!bill.uncosted.empty()) row.sums.work.reset();
   for (const auto& piece : bill.pieces) add_known(row.sums.work, {piece.cost.work});

@@ -62,6 +62,7 @@ class Planner {
         if (rank <= max_shapes_per_root) {
           Model model{.name = survey_.roots[root].name, .nested = survey_.roots[root].nested, .replayed = replayed};
           if (const int threads = survey_.roots[root].threads; threads > 0) model.threads = threads;
+          model.source = survey_.roots[root].source;
           if (rank < max_shapes_per_root) {
             model.input = survey_.variants[variants[rank]].input;
             model.narrow_type = survey_.variants[variants[rank]].narrow_type;
@@ -96,7 +97,8 @@ class Planner {
     for (std::size_t index = 0; index < survey_.steps.size(); ++index) {
       const Root& root = survey_.root_of(step(index));
       // Between two calls of an inner layer lies the rest of the model, which is no pause.
-      if (!root.nested) by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
+      if (!root.nested && (!root.source || root.source->timing == Timing::timeline))
+        by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
       stepped_before_ns.push_back(thread_total_ns[step(index).thread]);
       thread_total_ns[step(index).thread] += step(index).duration_ns();
     }

@@ -116,7 +116,8 @@ double Roofline::gpu_memory_ns(const Demand& demand, const Layer& layer, double 
   if (layer.busy_ns == 0) return 0;
   const auto dram_ns = [&](double bytes) { return 1e9 * bytes / peaks_.memory.back().bytes_per_s; };
   roof.memory_level = peaks_.memory.back().name;
-  if (layer.measured && !layer.measured->coarse) return dram_ns(amounts_of(layer).bytes().value_or(0));
+  if (layer.measured && !layer.measured->coarse && layer.measured->bytes != ByteScope::none)
+    return dram_ns(amounts_of(layer).bytes().value_or(0));
   double bytes = demand.weight_bytes;
   for (const auto& [level, moved] : demand.activations) bytes += moved.bytes;
   if (dram_ns(bytes) <= layer.busy_ns) return dram_ns(bytes);

@@ -12,15 +12,23 @@ StepCutter::StepCutter(const std::optional<std::string>& step_name, Handlers han
 
 void StepCutter::operator()(const Event& event) {
   std::visit(
-      Overloaded{[&](const Thread& thread) {
-                   if (state_->calls.empty()) state_->calls.shrink_to_fit();
-                   state_ = &threads_[thread_ = thread];
-                 },
+      Overloaded{[&](const Thread& thread) { select(thread); }, [&](const Import& source) { add_source(source); },
                  [&](const Begin& fields) { begin(fields); }, [&](const End& fields) { end(fields); },
                  [&](const Allocation& fields) { allocate(fields); },
                  [&](const Release& fields) { release(fields.address); }, [&](const Usage& usage) { sample(usage); },
                  [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
       event);
+}
+
+void StepCutter::select(const Thread& thread) {
+  if (state_->calls.empty()) state_->calls.shrink_to_fit();
+  state_ = &threads_[thread_ = thread];
+  if (const auto found = sources_.find(thread.pid); found != sources_.end()) state_->source = found->second;
+}
+
+void StepCutter::add_source(const Import& source) {
+  state_->source = sources_[thread_.pid] = std::make_shared<const Import>(source);
+  tally_.op_time_ns += static_cast<double>(source.overlap_ns);
 }
 
 std::int64_t StepCutter::unfinished_steps() const {
@@ -94,7 +102,10 @@ void StepCutter::end(const End& end) {
   const auto time_ns = advance_to(end.time_ns);
   if (closing.begin.span->kind == SpanKind::op && --state.open_ops == 0) {
     ++tally_.ops;
-    tally_.op_time_ns += static_cast<double>(time_ns - closing.begin.time_ns);
+    if (!state.source || !state.source->gpu_only) {
+      ++tally_.timed_ops;
+      tally_.op_time_ns += static_cast<double>(time_ns - closing.begin.time_ns);
+    }
   }
   if (!closing.call) return;
   Call& call = state.calls[*closing.call];
@@ -142,6 +153,7 @@ void StepCutter::emit(std::size_t call, std::span<const Issue> issues) {
   Step step{.calls = CallTree(state.calls).subspan(call, root.size),
             .thread = thread_,
             .settings = state.settings,
+            .source = state.source,
             .begin_ns = root.begin_ns,
             .end_ns = root.end_ns,
             .issues = issues,

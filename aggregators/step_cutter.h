@@ -79,9 +79,10 @@ struct Step {
   Thread thread;
   Settings settings;
   std::optional<UsageSpan> usage;
-  const Tensor* input = nullptr;  // its first tensor, or that of the model that it is a part of
-  bool nested = false;            // inside a layer, as only a named step can be
-  std::int64_t begin_ns = 0;      // those of its root, until its GPU work is allowed for
+  std::shared_ptr<const Import> source;  // null in a recording
+  const Tensor* input = nullptr;         // its first tensor, or that of the model that it is a part of
+  bool nested = false;                   // inside a layer, as only a named step can be
+  std::int64_t begin_ns = 0;             // those of its root, until its GPU work is allowed for
   std::int64_t end_ns = 0;
 
   std::span<const Issue> issues;
@@ -113,6 +114,7 @@ class StepCutter {
     std::int64_t stray_ends = 0;
     std::int64_t backward_times = 0;
     std::int64_t ops = 0;
+    std::int64_t timed_ops = 0;  // on the host
     double op_time_ns = 0;
     std::string holding_scope;  // the first annotated one that held steps
   };
@@ -130,6 +132,8 @@ class StepCutter {
   // It belongs to the innermost open span.
   void issue(const gpu::DriverCall& driver, std::span<const gpu::TracedWork> work);
 
+  // Of the current thread; null in a recording.
+  const std::shared_ptr<const Import>& source() const { return state_->source; }
   const Tally& tally() const { return tally_; }
   std::int64_t unfinished_steps() const;
 
@@ -152,8 +156,11 @@ class StepCutter {
     int open_ops = 0;
     bool in_step = false;
     Settings settings;
+    std::shared_ptr<const Import> source;
   };
 
+  void select(const Thread& thread);
+  void add_source(const Import& source);
   void add_own_operator(const End& end);
   void allocate(const Allocation& allocation);
   void release(std::uint64_t address);
@@ -167,6 +174,7 @@ class StepCutter {
   const std::optional<std::string>& step_name_;
   Handlers handlers_;
   std::map<Thread, ThreadState> threads_;
+  std::map<std::int64_t, std::shared_ptr<const Import>> sources_;  // by process
   Thread thread_;
   ThreadState* state_ = &threads_[thread_];
   Tally tally_;

@@ -82,6 +82,7 @@ void StepReader::find_window(Step& step) {
     }
   }
   if (first_start_ns) {
+    if (step.source) step.begin_ns = std::max(step.begin_ns, step.source->gpu_known_from_ns);
     // An inner layer does not wait for the layers before it any more than a step does for the step before.
     if (step.nested) step.begin_ns = std::max(step.begin_ns, step.earlier_work_end_ns);
     // A step before it on another GPU holds it up only until its own work starts.

@@ -37,7 +37,8 @@ Root root_of(const Step& step) {
           .instance = span.instance,
           .pid = span.parameters.value_or(0) > 0 ? step.thread.pid : 0,
           .threads = step.settings.threads,
-          .nested = step.nested};
+          .nested = step.nested,
+          .source = step.source};
 }
 
 // By contractions on real data: a first step that compiles makes tensors of every type.
@@ -61,6 +62,7 @@ class Surveyor {
     std::visit(
         Overloaded{[&](const Fact& fact) { result_.facts.try_emplace(fact.key, fact.value); },
                    [&](const Peaks& peaks) { result_.peaks.push_back(peaks); },
+                   [&](const StackWeight& stack) { result_.weights.push_back(stack); },
                    [&](const EngineSession& each) { static_cast<EngineSession&>(session(each.instance)) = each; },
                    [&](const NodeFate& node) { session(node.instance).nodes.push_back(node); },
                    [&](const Note& note) { add_note(note); }, [&](const Options& stored) { adopt(stored); },

@@ -26,6 +26,7 @@ struct Root {
   std::int64_t pid = 0;  // 0 for what has no parameters, and so is the same in every process
   int threads = 0;
   bool nested = false;
+  std::shared_ptr<const Import> source;
 
   auto operator<=>(const Root&) const = default;
 };
@@ -64,6 +65,7 @@ struct Survey {
   std::vector<Peaks> peaks;
   std::map<std::int64_t, std::shared_ptr<Session>> sessions;  // by instance
   std::vector<Note> notes;
+  std::vector<StackWeight> weights;
   StepCutter::Tally tally;
   std::int64_t unfinished_steps = 0;
   std::int64_t outside_ops = 0;

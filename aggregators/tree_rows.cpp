@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <map>
 
@@ -113,5 +114,42 @@ class Folder {
 }  // namespace
 
 std::vector<TreeRow> fold_tree(const std::vector<Layer>& layers) { return Folder(layers).rows(); }
+
+std::vector<NamedTime> largest_parts(const std::vector<Layer>& layers) {
+  constexpr std::size_t max_parts = 4;
+  constexpr double min_share = 0.02;
+  constexpr double nearly_all = 0.9;
+  std::vector<double> times_ns(layers.size());
+  std::vector<std::size_t> main_children(layers.size());  // 0 for none
+  for (auto index = layers.size(); index-- > 0;) {
+    times_ns[index] += layers[index].duration_ns;
+    const auto parent = layers[index].parent;
+    if (!parent) continue;
+    times_ns[*parent] += times_ns[index];
+    if (auto& main = main_children[*parent]; main == 0 || times_ns[index] > times_ns[main]) main = index;
+  }
+  const auto narrowed = [&](std::size_t index) {
+    const double least_ns = nearly_all * times_ns[index];
+    while (main_children[main_children[index]] != 0 && main_children[index] != 0 &&
+           times_ns[main_children[index]] >= least_ns)
+      index = main_children[index];
+    return index;
+  };
+  std::vector<NamedTime> parts;
+  // Where one branch is all that matters, its own branches tell more.
+  for (std::size_t top = 0; parts.size() < 2 && main_children[top] != 0; top = main_children[top]) {
+    parts.clear();
+    for (auto index = top + 1; index < layers.size() && layers[index].depth > layers[top].depth; ++index) {
+      if (layers[index].parent == top && main_children[index] != 0 && times_ns[index] >= min_share * times_ns[0])
+        parts.push_back({layers[narrowed(index)].name, times_ns[narrowed(index)]});
+    }
+    if (times_ns[main_children[top]] < nearly_all * times_ns[top]) break;
+  }
+  std::ranges::stable_sort(parts, std::greater(), &NamedTime::duration_ns);
+  parts.resize(std::min(parts.size(), max_parts));
+  double parts_ns = 0;
+  for (const auto& part : parts) parts_ns += part.duration_ns;
+  return 2 * parts_ns >= times_ns[0] ? parts : std::vector<NamedTime>();
+}
 
 }  // namespace layerprof

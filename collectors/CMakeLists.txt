@@ -14,6 +14,7 @@ target_link_libraries(layerprof_writer PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(layerprof_cupti PUBLIC layerprof_writer layerprof_cuda_headers)
 
 add_library(layerprof_collectors STATIC
+  import/input.cpp
   recording/cpu_recorder.cpp
   recording/event_json.cpp
   recording/event_writer.cpp
@@ -21,25 +22,55 @@ add_library(layerprof_collectors STATIC
   recording/reader.cpp
   recording/record_decoder.cpp
   recording/validation.cpp)
-target_link_libraries(layerprof_collectors PUBLIC layerprof_types layerprof_writer PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(layerprof_collectors PUBLIC layerprof_types layerprof_writer PRIVATE nlohmann_json::nlohmann_json ${zlib})
 # The shared copy is never sanitized, because the profiled program is not.
 if(LAYERPROF_SANITIZE)
   target_sources(layerprof_collectors PRIVATE ${writer_sources})
 endif()
 
-# The side of ONNX Runtime and of annotations that is in the program; and the side that is in the launcher.
+# The side of ONNX Runtime and of annotations that is in the program.
 add_library(layerprof_engines STATIC
   annotate/scopes.cpp onnxruntime/graph.cpp onnxruntime/session_log.cpp onnxruntime/watched_api.cpp)
 set_target_properties(layerprof_engines PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(layerprof_engines PUBLIC layerprof_writer)
-add_library(layerprof_onnx STATIC
+
+# The readers of other tools' files, ONNX Runtime's among them, which the launcher also puts into a recording.
+add_library(layerprof_readers STATIC
+  import/armnn.cpp
+  import/formats.cpp
+  import/host_trace.cpp
+  import/json.cpp
+  import/json_events.cpp
+  import/kineto.cpp
+  import/kineto_operands.cpp
+  import/layout.cpp
+  import/metrics.cpp
+  import/nsight.cpp
+  import/onnx_profile.cpp
+  import/open.cpp
+  import/paddle_summary.cpp
+  import/paddle_trace.cpp
+  import/perf_script.cpp
+  import/report.cpp
+  import/rows.cpp
+  import/stacks.cpp
+  import/steps.cpp
+  import/tensorflow.cpp
+  import/tensorrt.cpp
+  import/timeline.cpp
+  import/xsp.cpp
   onnxruntime/layers.cpp
+  onnxruntime/nodes.cpp
   onnxruntime/operands.cpp
   onnxruntime/origins.cpp
   onnxruntime/profile.cpp
   onnxruntime/scopes.cpp
   onnxruntime/splice.cpp)
-target_link_libraries(layerprof_onnx PUBLIC layerprof_collectors layerprof_engines PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(layerprof_readers PUBLIC layerprof_collectors layerprof_engines)
+# As with the writer.
+if(LAYERPROF_SANITIZE)
+  target_sources(layerprof_readers PRIVATE onnxruntime/graph.cpp)
+endif()
 
 add_library(layerprof_perf STATIC
   perf/address_space.cpp

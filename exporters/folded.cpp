@@ -85,7 +85,7 @@ class StackWriter {
         stack.push_back(frames_[profile_.frames[at].function]);
       by_text[fmt::format("{}", fmt::join(stack.rbegin(), stack.rend(), ""))] += each_ns;
     }
-    for (const auto& [stack, each_ns] : by_text) lines_.write(place + stack, each_ns);
+    for (const auto& [stack, each_ns] : by_text) lines_.write((place + stack).substr(place.empty() ? 1 : 0), each_ns);
   }
 
  private:
@@ -106,9 +106,12 @@ void write_folded_stacks(const Profile& profile, std::ostream& out) {
     }
   }
   writer.write("(outside steps)", profile.outside_stacks_ns);
+  // The weights of two events do not add up.
+  if (!profile.sampled.empty()) writer.write("", profile.sampled.front().stacks);
 }
 
 void write_folded(const Profile& profile, std::ostream& out) {
+  if (profile.has_only_stacks()) return write_folded_stacks(profile, out);
   for (const auto& model : profile.models) write_model(model, out);
 }
 

@@ -22,7 +22,7 @@ Row kernel_cells(const Kernel& kernel) {
 }
 
 Row traffic_cells(const std::optional<Work>& work, const std::optional<Measured>& measured) {
-  const auto counts = measured ? std::optional(measured->counts) : std::nullopt;
+  const auto counts = measured && measured->bytes == ByteScope::apart ? std::optional(measured->counts) : std::nullopt;
   const auto flops = measured ? measured->flops : std::nullopt;
   return {Cell::whole(part(counts, &GpuCounts::read_bytes)),
           Cell::whole(part(counts, &GpuCounts::write_bytes)),
@@ -75,7 +75,7 @@ Table traffic_table(const Model& model) {
                "modelled_flops", "flops_ratio"}};
   if (!model.gpu || !model.gpu->counters) return table;
   for (const auto& layer : model.layers) {
-    if (!layer.kernels.empty())
+    if (!layer.kernels.empty() || layer.busy_ns > 0)
       append(table.rows.emplace_back(layer_cells(model, layer)), traffic_cells(layer.work, layer.measured));
   }
   if (const auto& idle = model.gpu->counters->idle) {

@@ -63,7 +63,8 @@ Json amounts_json(const Item& item) {
           {"matmul_flops", known(item.work, [](const Work& work) { return whole(work.matmul_flops); })},
           {"dram_read_bytes", known(amounts.read_bytes, whole)},
           {"dram_write_bytes", known(amounts.write_bytes, whole)},
-          {"bytes_source", source(amounts.bytes().has_value(), measured.has_value())},
+          {"dram_bytes", known(amounts.bytes(), whole)},
+          {"bytes_source", source(amounts.bytes().has_value(), measured && measured->bytes != ByteScope::none)},
           {"flops_source", source(amounts.flops.has_value(), measured && measured->flops)},
           {"flops_per_byte", known(amounts.intensity())},
           {"gflops_per_second", known(item.gflops_per_s)},
@@ -82,6 +83,8 @@ Json kernel_json(const Kernel& kernel) {
             {"op", words(kernel.op)},
             {"calls", kernel.calls},
             {"duration_us", micros(kernel.duration_ns)},
+            {"share_us", micros(kernel.share_ns)},
+            {"sizes_vary", kernel.sizes_vary},
             {"grid", sizes_json(kernel.grid)},
             {"block", sizes_json(kernel.block)},
             {"registers", kernel.registers > 0 ? Json(kernel.registers) : Json()},
@@ -93,7 +96,9 @@ Json kernel_json(const Kernel& kernel) {
 
 Json gpu_json(const GpuUse& use) {
   const auto counters = [](const GpuCounters& read) -> Json {
-    return {{"mode", read.exact ? "exact" : "sampled"},
+    return {{"mode", read.from_file ? "file"
+                     : read.exact   ? "exact"
+                                    : "sampled"},
             {"steps", read.steps},
             {"interval_us", known(read.interval_ns, micros)},
             {"idle_read_bytes", known(read.idle, [](const GpuCounts& idle) { return whole(idle.read_bytes); })},
@@ -142,11 +147,11 @@ Json cpu_json(const CpuUse& use) {
 
 // The keys that layers and models share.
 template <typename LayerOrModel>
-Json figures_json(const LayerOrModel& item) {
+Json figures_json(const Model& model, const LayerOrModel& item) {
   Json json{{"duration_us", micros(item.duration_ns)},
             {"gpu_duration_us", known(item.gpu_ns, micros)},
-            {"cpu_duration_us", micros(item.duration_ns - item.gpu_ns.value_or(0))},
-            {"spread", spread_json(item.spread)}};
+            {"cpu_duration_us", known(model.host_ns(item), micros)},
+            {"spread", model.has_steps() ? spread_json(item.spread) : Json()}};
   json.update(amounts_json(item));
   const auto& roof = item.roof;
   json.update(
@@ -175,15 +180,15 @@ Json operator_json(const Operator& op) {
   return json;
 }
 
-Json layer_json(const Layer& layer, std::ptrdiff_t index) {
-  Json json{{"index", index},
+Json layer_json(const Model& model, const Layer& layer) {
+  Json json{{"index", &layer - model.layers.data() + 1},
             {"name", layer.name},
             {"type", layer.type},
             {"kind", layer.kind},
             {"parent", known(layer.parent, [](std::size_t parent) { return parent + 1; })},
             {"depth", layer.depth},
             {"calls", layer.calls == std::round(layer.calls) ? whole(layer.calls) : Json(layer.calls)}};
-  json.update(figures_json(layer));
+  json.update(figures_json(model, layer));
   json.update({{"peak_bytes", known(layer.peak_bytes, whole)},
                {"parameters", known(layer.parameters)},
                {"output_shape", known(layer.output_shape)},
@@ -222,7 +227,8 @@ Json kind_json(const Kind& kind) {
           {"layers", kind.layers},
           {"duration_us", micros(kind.duration_ns)},
           {"allocated_bytes", known(kind.allocated_bytes, whole)},
-          {"gain_us", known(kind.gain_ns, micros)}};
+          {"gain_us", known(kind.gain_ns, micros)},
+          {"limit", words(kind.limit)}};
 }
 
 Json session_json(const Session& session) {
@@ -242,7 +248,10 @@ Json session_json(const Session& session) {
 
 Json batch_json(const BatchRow& row) {
   const auto change_json = [](const BoundChange& change) -> Json {
-    return {{"layer", change.layer}, {"from", name_of(change.from)}, {"to", name_of(change.to)}};
+    return {{"layer", change.layer},
+            {"from", name_of(change.from)},
+            {"to", name_of(change.to)},
+            {"duration_us", micros(change.duration_ns)}};
   };
   return {{"batch", row.batch},
           {"label", row.label},
@@ -250,6 +259,25 @@ Json batch_json(const BatchRow& row) {
           {"inputs_per_second", row.inputs_per_s},
           {"best", row.is_best},
           {"bound_changes", each(row.changes, change_json)}};
+}
+
+Json source_json(const Import& source) {
+  return {{"format", source.format},
+          {"timing", timing_names[static_cast<std::size_t>(source.timing)]},
+          {"gpu_only", source.gpu_only}};
+}
+
+Json sampled_json(const SampledEvent& event) {
+  const auto function_json = [](const WeighedFunction& weighed) -> Json {
+    return {{"name", weighed.function.name},
+            {"library", words(weighed.function.library)},
+            {"weight", weighed.own},
+            {"inclusive_weight", weighed.inclusive}};
+  };
+  return {{"name", event.name},
+          {"samples", event.samples > 0 ? whole(event.samples) : Json()},
+          {"weight", event.weight},
+          {"functions", each(event.functions, function_json)}};
 }
 
 Json model_json(const Model& model) {
@@ -260,6 +288,10 @@ Json model_json(const Model& model) {
             {"cuda_graph", model.replayed},
             {"input_shape", known(model.input, [](const Tensor& input) { return input.shape; })},
             {"input_dtype", known(model.input, [](const Tensor& input) { return name_of(input.dtype); })},
+            {"input_strides", model.input ? sizes_json(model.input->strides) : Json()},
+            {"nested", model.nested},
+            {"on_cpu", model.on_cpu},
+            {"source", model.source ? source_json(*model.source) : Json()},
             {"pooled_shapes", model.pooled_shapes},
             {"threads", known(model.threads)},
             {"steps", model.steps},
@@ -268,8 +300,8 @@ Json model_json(const Model& model) {
             {"unprofiled_steps", model.unprofiled_steps},
             {"unprofiled_duration_us", known(model.unprofiled_ns, micros)},
             {"total_us", micros(model.total_ns)},
-            {"first_step_us", micros(model.first_step_ns)}};
-  json.update(figures_json(model));
+            {"first_step_us", model.has_steps() ? Json(micros(model.first_step_ns)) : Json()}};
+  json.update(figures_json(model, model));
   json.update({{"inputs_per_second", known(model.inputs_per_s)},
                {"page_faults", known(model.page_faults)},
                {"system_time_us", known(model.system_ns, micros)},
@@ -281,8 +313,7 @@ Json model_json(const Model& model) {
                {"ops_without_formula", each(model.uncosted, named_time_json)},
                {"findings", each(model.findings, finding_json)},
                {"kinds", each(model.kinds, kind_json)}});
-  json["layers"] =
-      each(model.layers, [&](const Layer& layer) { return layer_json(layer, &layer - model.layers.data() + 1); });
+  json["layers"] = each(model.layers, [&](const Layer& layer) { return layer_json(model, layer); });
   return json;
 }
 
@@ -334,6 +365,7 @@ void write_json(const Profile& profile, std::ostream& out) {
                     {"counters", Json::object()}};
   for (const auto& counter : profile.counters) json["totals"]["counters"][counter.name] = known(counter.total);
   json["counters"] = each(profile.counters, counter_json);
+  json["sampled_events"] = each(profile.sampled, sampled_json);
   json["shapes"] = each(profile.shapes, shape_json);
   json["batches"] = each(profile.batches, batch_json);
   json["findings"] = each(profile.findings, finding_json);

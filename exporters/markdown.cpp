@@ -5,6 +5,7 @@
 #include "session_tables.h"
 #include "summary.h"
 #include "tables.h"
+#include "weights.h"
 
 namespace layerprof {
 namespace {
@@ -56,7 +57,7 @@ Table slowest_summary(const Model& model) {
          {layer->kind},
          Cell::words(layer->output_shape ? shape_text(*layer->output_shape) : ""),
          Cell::figure(duration_text(layer->duration_ns)),
-         Cell::figure(duration_text(layer->spread.p95_ns)),
+         model.has_steps() ? Cell::figure(duration_text(layer->spread.p95_ns)) : Cell::decimal(std::nullopt),
          Cell::words(bound),
          roof ? Cell::figure(percent_text(roof->roofline_ns, roof->attained_ns)) : Cell::decimal(std::nullopt)});
   }
@@ -97,16 +98,18 @@ void write_model_summary(const Profile& profile, const Model& model, std::ostrea
   if (!model.is_opaque()) write_section(slowest_summary(model), "##", out);
   if (model.cpu && model.cpu->samples && model.cpu->samples->count > 0)
     write_section(functions_summary(model), "##", out);
-  if (model.gpu) write_section(kernels_summary(model), "##", out);
+  if (model.gpu && !model.gpu->kernel_names.empty()) write_section(kernels_summary(model), "##", out);
 }
 
 void write_trust(const Profile& profile, std::ostream& out) {
+  const bool has_steps = profile.models.empty() || profile.models.front().has_steps();
+  if (!has_steps && profile.all_notes().empty() && summary::sources(profile).empty()) return;
   out << (profile.models.empty() ? "# No steps were recorded\n\n" : "# How far to trust this\n\n");
   for (const auto& note : profile.all_notes()) out << "- " << markdown_text(note.message) << '\n';
   if (profile.models.empty()) {
     if (const auto whole = summary::whole_run(profile); !whole.empty()) out << "- " << whole << '\n';
   } else {
-    if (!profile.models.front().is_opaque()) {
+    if (!profile.models.front().is_opaque() && has_steps) {
       out << "- Times are means per steady step, with the recording's own cost in them. From 10 steps on, the slowest "
              "and fastest tenth are left out.\n";
     }
@@ -123,9 +126,19 @@ void write_model_table(const ModelTable& kind, const Model& model, bool name_mod
   write_section(table, "##", out);
 }
 
+void write_weights_report(const Profile& profile, std::ostream& out) {
+  for (const auto& event : profile.sampled) write_weights_summary(event, out);
+  out << "# How far to trust this\n\n";
+  for (const auto& note : profile.notes) out << "- " << markdown_text(note.message) << '\n';
+  out << "- A sample weighs its period, or 1 where the file has none. It has no layers or steps; `layerprof run "
+         "--stacks` gives those.\n\n";
+  write_section(weights_table(profile), "#", out);
+}
+
 }  // namespace
 
 void write_markdown_report(const Profile& profile, std::ostream& out) {
+  if (profile.has_only_stacks()) return write_weights_report(profile, out);
   write_findings(profile.findings, "# What to change in the run as a whole", "in all", out);
   if (const auto sweep = summary::sweep(profile); !sweep.empty()) {
     out << "# " << sweep.front() << "\n\n";

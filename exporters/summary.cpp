@@ -9,17 +9,25 @@
 namespace layerprof::summary {
 namespace {
 
+bool is_of_whole_file(const Model& model) {
+  return model.source && (model.source->timing == Timing::totals || model.is_program());
+}
+
 std::string setting(const Profile& profile, const Model& model) {
   std::vector<std::string> parts;
   if (const auto& input = model.input; input && input->storage != Storage::unknown) {
     const auto layout = layout_of(*input);
-    const auto order = input->shape.size() != 4 ? "" : layout == "contiguous" ? " NCHW" : fmt::format(" {}", layout);
+    // An ONNX model may have its channels anywhere.
+    const auto order = input->shape.size() != 4 || model.session ? ""
+                       : layout == "contiguous"                  ? " NCHW"
+                                                                 : fmt::format(" {}", layout);
     parts.push_back(fmt::format("{} {} {}{}", model.nested ? "Its root's input" : "Input", shape_text(input->shape),
                                 name_of(input->dtype), order));
   }
   if (model.pooled_shapes > 0) parts.push_back("Inputs of " + counted(model.pooled_shapes, "shape"));
   if (model.on_cpu && model.threads) parts.push_back("CPU, " + counted(*model.threads, "thread"));
   if (model.gpu) parts.push_back(model.gpu->device.empty() ? "GPU" : model.gpu->device);
+  if (model.source) parts.push_back(model.source->format);
   const char* framework = model.session ? "onnxruntime" : "torch";
   if (const auto version = profile.facts.find(framework); version != profile.facts.end())
     parts.push_back(fmt::format("{} {}", framework, version->second));
@@ -27,6 +35,12 @@ std::string setting(const Profile& profile, const Model& model) {
 }
 
 std::string latency(const Model& model) {
+  if (!model.has_steps()) {
+    if (model.source->timing == Timing::totals)
+      return "These are sums over the whole profile, which does not mark steps.";
+    return model.steps > 1 ? "Mean of " + counted(static_cast<double>(model.steps), "run") + '.'
+                           : "The file has one mean step.";
+  }
   std::string text =
       model.profiled_steps() == 1
           ? "One step"
@@ -41,8 +55,10 @@ std::string latency(const Model& model) {
 std::string gpu_use(const Model& model) {
   if (!model.gpu) return "";
   const GpuUse& use = *model.gpu;
-  std::string text = fmt::format("The GPU runs for {} and is idle for {}", duration_text(*model.gpu_ns),
-                                 duration_text(model.gpu_idle_ns()));
+  std::string text = model.is_gpu_only()
+                         ? "The file has only the GPU's times"
+                         : fmt::format("The GPU runs for {} and is idle for {}", duration_text(*model.gpu_ns),
+                                       duration_text(model.gpu_idle_ns()));
   if (use.kernels > 0)
     text += fmt::format(": {}, of {} on average", counted(use.kernels, "kernel"),
                         duration_text(use.kernel_ns / use.kernels));
@@ -53,14 +69,21 @@ std::string gpu_use(const Model& model) {
 
 std::string work(const Model& model) {
   const Amounts amounts = amounts_of(model);
-  if (!amounts.bytes()) return "";
   const auto& measured = model.measured;
-  const char* source = !measured ? "modelled" : measured->partial ? "measured in part" : "measured";
-  std::string text =
-      fmt::format("{}{} ({}) a step", scaled_text(*amounts.bytes(), "B"), measured ? " of DRAM traffic" : "", source);
-  if (amounts.flops)
-    text = fmt::format("{}{} and {}", scaled_text(*amounts.flops, "FLOP"),
-                       measured && !measured->flops ? " (modelled)" : "", text);
+  const bool counts_bytes = measured && measured->bytes != ByteScope::none;
+  const char* source = measured && measured->partial ? "measured in part" : "measured";
+  std::vector<std::string> figures;
+  if (amounts.flops) {
+    const bool counts_flops = measured && measured->flops;
+    figures.push_back(scaled_text(*amounts.flops, "FLOP") +
+                      (counts_flops == counts_bytes ? "" : fmt::format(" ({})", counts_flops ? source : "modelled")));
+  }
+  if (amounts.bytes()) {
+    figures.push_back(fmt::format("{}{} ({})", scaled_text(*amounts.bytes(), "B"),
+                                  counts_bytes ? " of DRAM traffic" : "", counts_bytes ? source : "modelled"));
+  }
+  if (figures.empty()) return "";
+  std::string text = fmt::format("{} {}", fmt::join(figures, " and "), is_of_whole_file(model) ? "in all" : "a step");
   if (model.roof) {
     text += fmt::format("; at the {}'s peaks that takes {}, {} of the step", model.gpu ? "GPU" : "machine",
                         duration_text(model.roof->roofline_ns),
@@ -70,11 +93,19 @@ std::string work(const Model& model) {
 }
 
 std::string source_of(const Model& model) {
+  if (model.gpu && model.gpu->counters ? model.gpu->counters->from_file : model.measured.has_value()) {
+    return "What is measured comes from the counters in the file, and its flops are those executed, padding included. "
+           "Any "
+           "other flops and bytes are modelled from shapes.";
+  }
+  if (model.source && !model.known_work) return "";
   if (!model.gpu || !model.gpu->counters) {
     return std::string(
                "Flops and bytes are modelled from shapes, not measured: bytes are what each operator must read and "
                "write, once.") +
-           (model.gpu ? " `--gpu-counters sampled` measures DRAM bytes and occupancy." : "");
+           (!model.gpu     ? ""
+            : model.source ? " A CSV of Nsight Compute beside a trace gives measured ones."
+                           : " `--gpu-counters sampled` measures DRAM bytes and occupancy.");
   }
   if (model.gpu->counters->exact) {
     const bool has_flops =
@@ -87,6 +118,25 @@ std::string source_of(const Model& model) {
   return "DRAM bytes and occupancy are sampled from the GPU's counters while a few steps ran as usual. They are the "
          "traffic "
          "during a layer: what it writes may stay in L2. Flops are modelled from shapes.";
+}
+
+std::string parts(const Model& model) {
+  std::vector<std::string> listed;
+  for (const auto& part : model.parts)
+    listed.push_back(fmt::format("{} in {}", percent_text(part.duration_ns, model.duration_ns), part.name));
+  return listed.empty() ? "" : fmt::format("Of its time, {}.", fmt::join(listed, "; "));
+}
+
+std::string busy(const Model& model) {
+  constexpr double notable_share = 0.01;
+  if (!model.gpu || model.is_gpu_only()) return model.gpu ? " on the GPU" : "";
+  const double busy_ns = *model.gpu_ns + model.gpu->others_ns;
+  const double collective_ns = model.gpu->collective_ns;
+  return fmt::format(
+      ", GPU busy {}{}", percent_text(busy_ns, model.duration_ns),
+      collective_ns > notable_share * model.duration_ns
+          ? fmt::format(" ({} without collectives)", percent_text(busy_ns - collective_ns, model.duration_ns))
+          : "");
 }
 
 std::string generation(const Model& model) {
@@ -106,14 +156,14 @@ std::string generation(const Model& model) {
 std::string headline(const Model& model) {
   if (model.is_opaque()) return "The program, as recorded: " + duration_text(model.duration_ns);
   return fmt::format(
-      "{}: {} a step{}{}", model.label, duration_text(model.duration_ns),
-      model.unprofiled_ns ? " as profiled, and " + duration_text(*model.unprofiled_ns) + " bare" : "",
-      model.gpu ? ", GPU busy " + percent_text(*model.gpu_ns + model.gpu->others_ns, model.duration_ns) : "");
+      "{}: {} {}{}{}", model.label, duration_text(model.duration_ns), is_of_whole_file(model) ? "in all" : "a step",
+      model.unprofiled_ns ? " as profiled, and " + duration_text(*model.unprofiled_ns) + " bare" : "", busy(model));
 }
 
 std::vector<std::string> details(const Profile& profile, const Model& model) {
-  std::vector<std::string> lines{gpu_use(model), setting(profile, model), phases(model), optimiser(model),
-                                 latency(model), unprofiled(model),       work(model),   generation(model)};
+  std::vector<std::string> lines{gpu_use(model),   setting(profile, model), phases(model),
+                                 optimiser(model), latency(model),          unprofiled(model),
+                                 work(model),      generation(model),       parts(model)};
   if (model.is_opaque()) lines.clear();
   if (model.cpu) {
     // The host of a GPU spins while it waits, so its CPU time tells little.
@@ -130,7 +180,8 @@ std::vector<std::string> sources(const Profile& profile) {
   std::vector<std::string> lines;
   for (const auto* model : profile.major_models()) {
     if (model->is_opaque()) continue;
-    if (auto line = source_of(*model); std::ranges::find(lines, line) == lines.end()) lines.push_back(std::move(line));
+    if (auto line = source_of(*model); !line.empty() && std::ranges::find(lines, line) == lines.end())
+      lines.push_back(std::move(line));
   }
   return lines;
 }
@@ -143,6 +194,7 @@ std::vector<Kind> main_kinds(const Model& model) {
   std::vector<Kind> kinds;
   Kind rest{.name = "other layers"};
   for (const auto& kind : model.kinds) {
+    if (model.source && kind.duration_ns == 0) continue;
     const bool is_only_rest = rest.layers == 0 && &kind == &model.kinds.back();
     if (is_only_rest || (kinds.size() < max_kinds && kind.duration_ns >= min_share * model.duration_ns)) {
       kinds.push_back(kind);

@@ -8,6 +8,7 @@
 #include "gpu_tables.h"
 #include "layerprof/text.h"
 #include "session_tables.h"
+#include "weights.h"
 
 namespace layerprof {
 namespace {
@@ -19,9 +20,8 @@ void add_xsp_columns(Table& table, std::string_view prefix) {
 }
 
 template <typename LayerOrModel>
-Row xsp_cells(const LayerOrModel& item) {
-  Row row{Cell::micros(item.duration_ns), Cell::micros(item.gpu_ns),
-          Cell::micros(item.duration_ns - item.gpu_ns.value_or(0))};
+Row xsp_cells(const Model& model, const LayerOrModel& item) {
+  Row row{Cell::micros(item.duration_ns), Cell::micros(item.gpu_ns), Cell::micros(model.host_ns(item))};
   append(row, work_cells(item, item.roof ? item.roof->memory_bound : std::nullopt));
   return row;
 }
@@ -35,7 +35,7 @@ Table layers_table(const Model& model) {
   for (const auto& layer : model.layers) {
     Row& row = table.rows.emplace_back(layer_cells(model, layer));
     row.push_back({layer.type});
-    append(row, xsp_cells(layer));
+    append(row, xsp_cells(model, layer));
   }
   return table;
 }
@@ -164,6 +164,7 @@ bool is_table_of_whole_run(std::string_view name) {
 }
 
 std::optional<Table> whole_run_table(const Profile& profile, std::string_view name) {
+  if (name == "functions" && profile.has_only_stacks()) return weights_table(profile);
   if (!is_table_of_whole_run(name)) return std::nullopt;
   return std::ranges::find(whole_run_tables, name, &WholeRunTable::first)->second(profile);
 }
@@ -176,16 +177,19 @@ Table models_table(const Profile& profile) {
   add_xsp_columns(table, "model");
   table.columns.emplace_back("model_unprofiled_duration (us)");
   for (const auto& model : profile.models) {
+    const auto of_steps = [&](double time_ns) {
+      return Cell::micros(model.has_steps() ? std::optional(time_ns) : std::nullopt);
+    };
     Row& row = table.rows.emplace_back(Row{{model.label},
                                            Cell::words(model.input ? shape_text(model.input->shape) : ""),
                                            Cell::whole(static_cast<double>(model.steps)),
                                            Cell::whole(static_cast<double>(model.warmup_steps)),
-                                           Cell::micros(model.spread.median_ns),
-                                           Cell::micros(model.spread.p95_ns),
-                                           Cell::micros(model.first_step_ns),
+                                           of_steps(model.spread.median_ns),
+                                           of_steps(model.spread.p95_ns),
+                                           of_steps(model.first_step_ns),
                                            Cell::micros(part(model.between, &BetweenSteps::duration_ns)),
                                            Cell::decimal(model.inputs_per_s)});
-    append(row, xsp_cells(model));
+    append(row, xsp_cells(model, model));
     row.push_back(Cell::micros(model.unprofiled_ns));
   }
   return table;

@@ -30,8 +30,8 @@ add_executable(layerprof
 target_include_directories(layerprof PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(layerprof PRIVATE LAYERPROF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(layerprof PRIVATE
-  layerprof_aggregators layerprof_collectors layerprof_cupti layerprof_exporters layerprof_onnx layerprof_peaks
-  layerprof_perf CLI11::CLI11)
+  layerprof_aggregators layerprof_collectors layerprof_cupti layerprof_exporters layerprof_peaks layerprof_perf
+  layerprof_readers CLI11::CLI11)
 if(LAYERPROF_SELF_CONTAINED)
   target_link_options(layerprof PRIVATE -static-libstdc++ -static-libgcc)
 endif()

@@ -61,7 +61,7 @@ int model(ModelRequest request, const std::vector<std::string>& arguments);
 int be_engine(const ModelRequest& request);
 
 struct ReportRequest {
-  std::filesystem::path input;
+  std::vector<std::filesystem::path> inputs;
   std::string format = "md";
   std::optional<std::string> table;
   bool stacks = false;  // fold those of cpu.folded, not the layers' times

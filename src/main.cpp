@@ -113,8 +113,9 @@ CLI::App* add_run(CLI::App& app, RunRequest& request) {
 }
 
 CLI::App* add_report(CLI::App& app, ReportRequest& request) {
-  auto* command = app.add_subcommand("report", "Make a report from a recording");
-  command->add_option("input", request.input, "A run's folder, or JSON lines from `dump` (- for stdin)")->required();
+  auto* command = app.add_subcommand("report", "Make a report from a recording, or from another tool's profile");
+  command->add_option("input", request.inputs, "A run's folder, or profiles: files, or a folder of them (- for stdin)")
+      ->required();
   command->add_option("--format", request.format, "Default: md")
       ->transform(CLI::IsMember({"md", "json", "csv", "folded"}, CLI::ignore_case));
   add_optional(*command, "--table", request.table, "Print one table, as md or csv")
@@ -152,8 +153,8 @@ int dispatch(std::vector<std::string> arguments) {
   const auto* model_command = add_model(app, model_request);
   const auto* report_command = add_report(app, report_request);
   const auto* doctor_command = add_doctor(app, doctor_request);
-  auto* dump_command = app.add_subcommand("dump", "Print a recording as JSON lines");
-  dump_command->add_option("input", dump_input, "A run's folder")->required();
+  auto* dump_command = app.add_subcommand("dump", "Print the events of a recording or a profile as JSON lines");
+  dump_command->add_option("input", dump_input, "A run's folder, or a profile")->required();
 
   // The user's command is kept from the parser, which would read lists and options into it.
   const auto separator = std::find(arguments.begin(), arguments.end(), "--");

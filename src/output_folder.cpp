@@ -61,7 +61,7 @@ OutputFolder::OutputFolder(const fs::path& path) : path_(fs::absolute(path)) {
   fs::create_directories(recording(), error);
   require_unless_full(error.value(), path);
   if (error) return;
-  require_unless_full(access(recording().c_str(), W_OK) == 0 ? 0 : errno, path / recording_folder);
+  require_unless_full(access(recording().c_str(), W_OK) == 0 ? 0 : errno, path / recording::folder_name);
   marker_ = open((path_ / marker_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   require_unless_full(marker_ < 0 ? errno : 0, path);
   if (flock(marker_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {

@@ -7,13 +7,14 @@
 #include <ostream>
 #include <string_view>
 
+#include "collectors/recording/format.h"
+
 namespace layerprof {
 
 inline constexpr std::string_view markdown_file = "report.md";
 inline constexpr std::string_view json_file = "report.json";
 inline constexpr std::string_view folded_file = "layers.folded";
 inline constexpr std::string_view stacks_file = "cpu.folded";
-inline constexpr std::string_view recording_folder = "recording";
 // After the run's id, of the folder in the recording for the symbols of generated code.
 inline constexpr std::string_view jit_folder_suffix = "-jit";
 
@@ -27,7 +28,7 @@ class OutputFolder {
   ~OutputFolder();
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path recording() const { return path_ / recording_folder; }
+  std::filesystem::path recording() const { return path_ / recording::folder_name; }
 
   // Once the new run has started, so that a mistyped command loses nothing.
   void remove_earlier_runs(std::uint64_t run) const;

@@ -2,8 +2,8 @@
 #include <iostream>
 
 #include "aggregators/aggregate.h"
+#include "collectors/import/open.h"
 #include "collectors/recording/json_lines.h"
-#include "collectors/recording/reader.h"
 #include "commands.h"
 #include "exporters/export.h"
 #include "layerprof/error.h"
@@ -16,14 +16,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-EventSource open_input(const fs::path& input) {
-  if (input == "-") return recording::open_json_lines("/dev/stdin");
-  if (fs::is_directory(input / recording_folder)) return recording::open_recording(input / recording_folder);
-  if (fs::is_directory(input)) return recording::open_recording(input);
-  if (recording::read_header(input)) {
-    throw Error(fmt::format("{}: this is one thread of a recording; give the folder that holds it", input.string()));
+Profile analyse(const ReportRequest& request) {
+  importing::Opened opened = importing::open_inputs(request.inputs);
+  if (const auto* events = std::get_if<EventSource>(&opened)) {
+    const EventSource source = with_progress(*events);
+    return aggregate(source, survey(source, request.options), request.depth);
   }
-  return recording::open_json_lines(input);
+  if (request.depth || request.options != Options{}) {
+    throw Error(fmt::format(
+        "{}: a report cannot be analysed again; for --depth and the analysis flags, give what it was made from",
+        request.inputs.front().string()));
+  }
+  return merge_reports(std::get<std::vector<Profile>>(std::move(opened)));
+}
+
+void check_output(const ReportRequest& request) {
+  std::error_code ignored;
+  for (const auto& input : request.output ? request.inputs : std::vector<fs::path>()) {
+    if (fs::equivalent(*request.output, input, ignored))
+      throw Error(fmt::format("{}: -o names the input, which would be lost", *request.output));
+  }
 }
 
 void write_stdout(const std::function<void(std::ostream&)>& write) {
@@ -32,6 +44,10 @@ void write_stdout(const std::function<void(std::ostream&)>& write) {
 }
 
 void keep_only_model(Profile& profile, int number) {
+  if (profile.has_only_stacks() && static_cast<std::size_t>(number) <= profile.sampled.size()) {
+    profile.sampled = {std::move(profile.sampled[number - 1])};
+    return;
+  }
   if (static_cast<std::size_t>(number) > profile.models.size()) {
     throw Error(fmt::format("--model {}: the input has {}; `--table models` lists them", number,
                             counted(static_cast<double>(profile.models.size()), "model")));
@@ -46,7 +62,7 @@ void write_report(const Profile& profile, const ReportRequest& request, std::ost
   } else if (request.format == "folded") {
     (request.stacks ? write_folded_stacks : write_folded)(profile, out);
   } else if (request.format == "csv") {
-    write_csv_table(profile, request.table.value_or("layers"), out);
+    write_csv_table(profile, request.table.value_or(profile.has_only_stacks() ? "functions" : "layers"), out);
   } else if (request.table) {
     write_markdown_table(profile, *request.table, out);
   } else {
@@ -58,9 +74,15 @@ void write_report(const Profile& profile, const ReportRequest& request, std::ost
 void warn_of_omissions(const Profile& profile, const ReportRequest& request) {
   if (request.format == "json" || (request.format == "md" && !request.table)) return;
   for (const auto& note : profile.notes) {
-    if (profile.models.empty() || note.code.starts_with("recording_")) {
+    if (profile.models.empty() || note.code.starts_with("recording_") || note.code.starts_with("input_")) {
       std::cerr << "layerprof: " << printable(note.message) << '\n';
     }
+  }
+  if (request.format == "folded" && profile.sampled.size() > 1) {
+    std::cerr << printable(
+                     fmt::format("layerprof: these stacks are of {}, the first of {} events; --model picks another",
+                                 profile.sampled.front().name, profile.sampled.size()))
+              << '\n';
   }
   if (request.format == "csv" && !is_table_of_whole_run(request.table.value_or("")) && profile.models.size() > 1) {
     std::cerr << printable(
@@ -77,14 +99,11 @@ void report(const ReportRequest& request) {
     throw Error("--table goes with --format md or csv");
   }
   if (request.stacks && request.format != "folded") throw Error("--stacks goes with --format folded");
-  std::error_code ignored;
-  if (request.output && fs::equivalent(*request.output, request.input, ignored)) {
-    throw Error(fmt::format("{}: -o names the input, which would be lost", *request.output));
-  }
-  const EventSource source = with_progress(open_input(request.input));
-  Profile profile = aggregate(source, survey(source, request.options), request.depth);
-  if (request.stacks && profile.frames.empty()) {
-    throw Error(fmt::format("{}: has no stacks; record them with `layerprof run --stacks`", request.input.string()));
+  check_output(request);
+  Profile profile = analyse(request);
+  if ((request.stacks || (request.format == "folded" && profile.has_only_stacks())) && profile.frames.empty()) {
+    throw Error(
+        fmt::format("{}: has no stacks; record them with `layerprof run --stacks`", request.inputs.front().string()));
   }
   if (request.model) keep_only_model(profile, *request.model);
   const auto write = [&](std::ostream& out) { write_report(profile, request, out); };
@@ -97,7 +116,10 @@ void report(const ReportRequest& request) {
 }
 
 void dump(const fs::path& input) {
-  write_stdout([&](std::ostream& out) { recording::write_json_lines(open_input(input), out); });
+  const importing::Opened opened = importing::open_inputs({input});
+  const auto* events = std::get_if<EventSource>(&opened);
+  if (!events) throw Error(fmt::format("{}: a report has no events; give what it was made from", input.string()));
+  write_stdout([&](std::ostream& out) { recording::write_json_lines(*events, out); });
 }
 
 }  // namespace layerprof

@@ -21,7 +21,7 @@ add_unit_tests(layerprof_tests
   unit/statistics_test.cpp)
 target_compile_definitions(layerprof_tests PRIVATE LAYERPROF_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(layerprof_tests PRIVATE
-  layerprof_aggregators layerprof_collectors layerprof_exporters layerprof_peaks layerprof_perf)
+  layerprof_aggregators layerprof_collectors layerprof_exporters layerprof_peaks layerprof_perf layerprof_readers)
 
 # What follows is loaded with, or loads, code that is not sanitized.
 if(NOT LAYERPROF_SANITIZE)

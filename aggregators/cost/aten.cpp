@@ -71,7 +71,7 @@ void add_free(Table& table) {
       "_weight_norm diag _nested_tensor_from_mask _nested_tensor_from_mask_left_aligned cartesian_prod");
 }
 
-void add_elementwise(Table& table) {
+void add_broadcasts(Table& table) {
   table.aten(
       "add? sub? subtract? rsub mul? multiply? div? divide? true_divide? floor_divide? remainder? fmod? pow? "
       "float_power? neg? negative? abs? absolute? reciprocal? square? sqrt? rsqrt? exp? exp2? expm1? log? log2? log10? "
@@ -85,8 +85,13 @@ void add_elementwise(Table& table) {
       "bitwise_right_shift? __and__ __or__ __xor__ __iand__ __ior__ __ixor__ __lshift__ __rshift__ __ilshift__ "
       "__irshift__ masked_fill? angle polar native_dropout bucketize searchsorted",
       elementwise(1));
+  table.aten("addcmul? addcdiv? lerp?", elementwise(2));
+}
+
+void add_elementwise(Table& table) {
+  add_broadcasts(table);
   table.aten(
-      "addcmul? addcdiv? lerp? glu quantize_per_tensor quantize_per_tensor_dynamic quantize_per_channel "
+      "glu quantize_per_tensor quantize_per_tensor_dynamic quantize_per_channel "
       "dequantize fake_quantize_per_tensor_affine fake_quantize_per_channel_affine",
       elementwise(2));
   table.aten(
@@ -215,6 +220,15 @@ const Rule* aten_rule(std::string_view name) {
     return made;
   }();
   return table.find(name);
+}
+
+bool aten_broadcasts(std::string_view name) {
+  static const Table table = [] {
+    Table made;
+    add_broadcasts(made);
+    return made;
+  }();
+  return table.find(name) != nullptr;
 }
 
 std::string_view aten_backend(std::string_view name) {

@@ -8,6 +8,7 @@
 
 #include "formulas.h"
 #include "onnx.h"
+#include "results.h"
 
 namespace layerprof::cost {
 namespace {
@@ -46,20 +47,23 @@ const Rule* rule_for(const Span& op) {
   return rule ? rule : onnx_rule(op.name);
 }
 
-std::optional<Cost> apply(const Formula& formula, const Call& call) {
+std::optional<Piece> apply(const Formula& formula, CallTree op) {
+  const Call& call = op.front();
   const auto unreadable = [](const Tensor& tensor) {
     return tensor.dtype == DType::unknown || (tensor.storage != Storage::strided && tensor.storage != Storage::blocked);
   };
   if (!call.inputs || any_tensor(call, unreadable)) return std::nullopt;
   static const Values none;
   try {
-    Cost cost = formula({*call.inputs, call.outputs ? *call.outputs : none});
+    const bool lacks_results = !call.outputs && !call.failed && aten_rule(call.span->name);
+    auto outputs = lacks_results ? std::make_shared<const Values>(results_of(op)) : call.outputs;
+    Cost cost = formula({*call.inputs, outputs ? *outputs : none});
     cost.in_place = cost.family == Family::elementwise && call.span->name.ends_with('_');
     const Work& work = cost.work;
     const auto is_amount = [](double value) { return value >= 0 && value < 1e30; };
     const bool sound = is_amount(work.matmul_flops) && is_amount(work.flops - work.matmul_flops) &&
                        is_amount(work.read_bytes) && is_amount(work.write_bytes);
-    return sound ? std::optional(cost) : std::nullopt;
+    return sound ? std::optional(Piece{op, cost, std::move(outputs)}) : std::nullopt;
   } catch (const Mismatch&) {
     return std::nullopt;
   }
@@ -102,10 +106,10 @@ void CostModel::add(CallTree op, Bill& bill) {
     const auto is_wrapper = [](const Tensor& tensor) { return tensor.storage == Storage::wrapper; };
     const bool delegates = op.size() > 1 && (is_called_again_with_other_types(op) || any_tensor(call, is_wrapper));
     if (!delegates) {
-      const auto cost = apply(rule->formula, call);
-      if (is_users) (cost ? used_ : mismatched_).insert(user_rule->first);
-      if (cost) {
-        bill.pieces.push_back({op, *cost});
+      auto piece = apply(rule->formula, op);
+      if (is_users) (piece ? used_ : mismatched_).insert(user_rule->first);
+      if (piece) {
+        bill.pieces.push_back(std::move(*piece));
         return;
       }
       known = false;

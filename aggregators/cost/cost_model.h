@@ -15,6 +15,7 @@ namespace layerprof::cost {
 struct Piece {
   CallTree calls;
   Cost cost;
+  std::shared_ptr<const Values> outputs;  // as recorded, else as worked out
 };
 
 struct Uncosted {

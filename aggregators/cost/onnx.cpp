@@ -224,8 +224,8 @@ Rules make_rules() {
 const Rule* onnx_rule(std::string_view name) {
   static const Rules rules = make_rules();
   const auto separator = name.find("::");
-  if (separator == std::string_view::npos ||
-      !(name.starts_with("onnx::") || name.starts_with("com.microsoft") || name.starts_with("com.ms.")))
+  if (separator == std::string_view::npos || !(name.starts_with("onnx::") || name.starts_with("com.microsoft") ||
+                                               name.starts_with("com.ms.") || name.starts_with("tensorrt::")))
     return nullptr;
   auto found = rules.find(name);
   if (found == rules.end()) found = rules.find(name.substr(separator + 2));

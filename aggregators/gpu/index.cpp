@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "counters.h"
+#include "likeness.h"
 
 namespace layerprof::gpu {
 namespace {
@@ -56,7 +57,7 @@ void Index::operator()(const Event& event) {
                    log().calls.push_back({.time_ns = node.time_ns, .captures = true, .id = node.node});
                    if (node.original != 0) unjoined_[thread_.pid].originals[node.node] = node.original;
                  },
-                 [&](const GpuWork& work) { add(work); },
+                 [&](const GpuWork& work) { add(work); }, [&](const KernelCounts& counts) { add(counts); },
                  [&](const GpuSample& sample) { unjoined_[thread_.pid].samples[sample.device].push_back(sample); },
                  [&](const GpuRange& range) { unjoined_[thread_.pid].ranges.push_back(range); },
                  [&](const GpuDevice& device) { current().devices[device.index] = device; },
@@ -82,7 +83,14 @@ void Index::add(const GpuWork& work) {
                             .device = work.device});
 }
 
+void Index::add(const KernelCounts& counts) {
+  if (counts.correlation == 0) return foreign_counts_.push_back(counts);
+  unjoined_[thread_.pid].counts[counts.correlation] = &counted_.emplace_back(counted_from(counts));
+}
+
 void Index::finish() {
+  Likeness likeness(foreign_counts_);
+  totals_.foreign_counts = std::ssize(foreign_counts_);
   for (auto& [pid, process] : processes_) {
     Unjoined& unjoined = unjoined_[pid];
     for (std::size_t cause = 0; cause < process.pauses.size(); ++cause)
@@ -93,6 +101,7 @@ void Index::finish() {
     count_losses(process, launches);
     find_cut_replay(launches);
     join_counters(process, unjoined, launches);
+    if (!foreign_counts_.empty()) totals_.alike_kernels += likeness.join(process.work, counted_);
     lanes_.add_process(pid, process.threads);
   }
   unjoined_.clear();
@@ -147,7 +156,7 @@ void Index::count_losses(const Process& process, const std::vector<DriverCall*>&
   for (const auto& work : process.work) {
     if (work.launch == 0) ++(work.timed() ? totals_.work_without_launch : totals_.untimed_work);
     if (!work.timed() || !work.is_kernel()) continue;
-    ++totals_.kernels;
+    totals_.kernels = std::min(totals_.kernels, max_time_ns - 1) + work.routine->runs.value_or(1);
     totals_.kernel_ns += work.duration_ns();
   }
 }
@@ -168,6 +177,8 @@ void Index::join_counters(Process& process, Unjoined& unjoined, const std::vecto
     if (const auto step = exact.holding(range.time_ns)) steps[*step].first.push_back(std::move(range));
   }
   for (auto& work : process.work) {
+    if (const auto own = unjoined.counts.find(work.correlation); own != unjoined.counts.end())
+      work.counted = own->second;
     if (work.timed() || work.launch == 0) continue;
     if (const auto step = exact.holding(launches[work.launch - 1]->time_ns)) steps[*step].second.push_back(&work);
   }

@@ -36,6 +36,8 @@ struct Totals {
   std::int64_t untimed_work = 0;
   std::int64_t work_without_launch = 0;
   std::int64_t unmatched_exact_steps = 0;
+  std::int64_t foreign_counts = 0;  // from another run
+  std::int64_t alike_kernels = 0;   // that got them
 };
 
 class Index {
@@ -66,12 +68,14 @@ class Index {
     std::unordered_map<std::uint64_t, std::uint64_t> originals;  // by clone
     std::map<int, std::vector<GpuSample>> samples;
     std::vector<GpuRange> ranges;
+    std::unordered_map<std::uint64_t, const Counted*> counts;  // by correlation
     std::array<std::vector<Intervals::Interval>, pause_cause_names.size()> pauses;
   };
 
   Process& current() { return processes_[thread_.pid]; }
   ThreadLog& log() { return current().threads[thread_.tid]; }
   void add(const GpuWork& work);
+  void add(const KernelCounts& counts);
   std::vector<DriverCall*> join_launches(Process& process);
   void count_losses(const Process& process, const std::vector<DriverCall*>& launches);
   void join_counters(Process& process, Unjoined& unjoined, const std::vector<DriverCall*>& launches);
@@ -84,6 +88,7 @@ class Index {
   std::map<Routine, const KernelName*> routines_;
   KernelNames names_;
   std::deque<Counted> counted_;
+  std::vector<KernelCounts> foreign_counts_;
   Totals totals_;
 };
 

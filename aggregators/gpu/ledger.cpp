@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "replay.h"
 
@@ -81,6 +82,8 @@ void Ledger::Tally::add(const TracedWork& work) {
   }
   exact &= counted.exact;
   scope = std::max(scope, counted.scope);
+  bytes = std::max(bytes, counted.bytes);
+  from_file |= counted.from_file;
   run_ns += work.duration_ns();
   crowded_ns += counted.crowded_ns;
   interval_ns = std::max(interval_ns, counted.interval_ns);
@@ -88,7 +91,7 @@ void Ledger::Tally::add(const TracedWork& work) {
 
 Measured Ledger::Tally::measured(double per_step, double calls) const {
   const double scale = per_step / times;
-  Measured made;
+  Measured made{.bytes = bytes};
   made.counts.add(counts, scale);
   if (scope != FlopScope::none) made.tensor_flops = scale * tensor_flops;
   if (scope == FlopScope::all) {
@@ -161,6 +164,7 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
   for (const Entry& entry : entries) {
     const TracedWork& work = *entry.placed->work;
     if (!work.timed()) continue;
+    has_times_ = true;
     const double share_ns = entry.placed->share_ns;
     // Stray work may reach far beyond the step, and through several.
     const auto start_ns = work.in_step ? work.start_ns : std::max(work.start_ns, step.begin_ns);
@@ -170,7 +174,7 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
     account.share_ns += share_ns;
     account.has_bare_work |= !entry.op;
     if (!entry.op && work.in_step) bare_ns_[work.name->brief] += share_ns;
-    use_.kernels += work.is_kernel() ? 1 : 0;
+    use_.kernels += work.is_kernel() ? work.runs() : 0;
     use_.replayed_kernels += work.is_kernel() && work.node != 0 ? 1 : 0;
     use_.several_devices |= work.is_kernel() && work.device != device_;
     use_.kernel_ns += work.is_kernel() ? run_ns : 0;
@@ -182,7 +186,7 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
     Kernel run{.op = row.sums.op,
                .grid = routine.grid,
                .block = routine.block,
-               .calls = 1,
+               .calls = work.runs(),
                .duration_ns = run_ns,
                .share_ns = share_ns};
     if (entry.cost) run.work = entry.cost->work;
@@ -200,15 +204,21 @@ bool Ledger::add_counts(Account& account, const std::vector<Entry>& entries, con
     const TracedWork& work = *entry.placed->work;
     return work.counted && (work.in_step || (work.start_ns >= step.begin_ns && work.end_ns <= step.end_ns));
   };
-  if (!std::ranges::all_of(entries, is_counted)) return false;
-  account.tally.times += 1;
+  std::set<const KernelRow*> incomplete;
   for (const Entry& entry : entries) {
-    account.tally.add(*entry.placed->work);
-    Tally& tally = row_of(account, entry).tally;
-    tally.times += 1;
-    tally.add(*entry.placed->work);
+    if (!is_counted(entry)) incomplete.insert(&row_of(account, entry));
   }
-  return true;
+  account.tally.times += incomplete.empty() ? 1 : 0;
+  for (const Entry& entry : entries) {
+    KernelRow& row = row_of(account, entry);
+    const TracedWork& work = *entry.placed->work;
+    // Another tool may have been told to count only some kernels.
+    if (!incomplete.empty() && (incomplete.contains(&row) || !work.counted->from_file)) continue;
+    if (incomplete.empty()) account.tally.add(work);
+    row.tally.times += 1;
+    row.tally.add(work);
+  }
+  return incomplete.empty();
 }
 
 // Only a wait that holds up a later launch of the step costs anything.
@@ -267,18 +277,19 @@ std::optional<Demand> Ledger::finish(std::size_t node, const std::optional<Roofl
   if (is_typical(account, layer.work.has_value())) layer.measured = account.tally.measured(1, layer.calls);
 
   for (const KernelRow& row : account.rows) {
-    if (row.sums.calls == 0) continue;  // it ran only in a step that is not timed
+    if (row.sums.calls == 0) continue;  // it ran only in a step that is not timed, or is no one kernel
     Kernel& kernel = layer.kernels.emplace_back(row.sums);
     for (double* figure : {&kernel.calls, &kernel.duration_ns, &kernel.share_ns}) *figure /= mean_steps_;
     if (kernel.work) *kernel.work /= mean_steps_;
-    if (layer.measured && row.tally.times > 0) kernel.measured = row.tally.measured(kernel.calls, kernel.calls);
+    if ((layer.measured || row.tally.from_file) && row.tally.times > 0)
+      kernel.measured = row.tally.measured(kernel.calls, kernel.calls);
     const Amounts amounts = amounts_of(kernel);
     kernel.gflops_per_s = throughput(amounts.flops, kernel.duration_ns);
     const bool counted_flops = kernel.measured && kernel.measured->flops && !row.tally.flops.empty();
     if (roofline)
       kernel.memory_bound = roofline->is_memory_bound(amounts, counted_flops ? largest(row.tally.flops) : row.dtype);
   }
-  if (layer.work || !layer.measured || !layer.measured->flops) return std::nullopt;
+  if (layer.work || !layer.measured || !layer.measured->flops || !amounts_of(layer).bytes()) return std::nullopt;
   return Demand{account.tally.flops}.per_step(account.tally.times);
 }
 
@@ -302,6 +313,8 @@ void Ledger::finish(Model& model) const {
   for (const auto& [node, account] : accounts_) {
     counters.exact &= account.tally.exact;
     nothing.scope = std::max(nothing.scope, account.tally.scope);
+    nothing.bytes = std::max(nothing.bytes, account.tally.bytes);
+    counters.from_file |= account.tally.from_file;
     if (account.tally.interval_ns == 0) continue;
     const auto interval_ns = static_cast<double>(account.tally.interval_ns);
     counters.interval_ns = std::min(counters.interval_ns.value_or(interval_ns), interval_ns);
@@ -309,7 +322,9 @@ void Ledger::finish(Model& model) const {
   if (counters.idle) counters.idle.emplace().add(*counters_.idle, 1 / idle_steps_);
   // What launches nothing moves nothing on the GPU.
   for (auto& layer : model.layers) {
-    if (!layer.kernels.empty() || (layer.work && layer.work->bytes() + layer.work->flops > 0)) continue;
+    if (layer.measured || layer.busy_ns > 0 || !layer.kernels.empty() ||
+        (layer.work && layer.work->bytes() + layer.work->flops > 0))
+      continue;
     layer.measured = nothing.measured(1, 1);
   }
   model.measured = sum_measured(model.layers, nothing.measured(1, 1));

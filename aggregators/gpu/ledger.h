@@ -43,6 +43,8 @@ class Ledger {
   // After its layers.
   void finish(Model& model) const;
 
+  bool has_times() const { return has_times_; }
+
   // By kernel, the time of the work that no operator launched.
   const auto& bare_ns() const { return bare_ns_; }
 
@@ -55,6 +57,8 @@ class Ledger {
     double tensor_flops = 0;
     bool exact = true;
     FlopScope scope = FlopScope::all;
+    ByteScope bytes = ByteScope::apart;
+    bool from_file = false;
     double run_ns = 0;
     double crowded_ns = 0;
     std::int64_t interval_ns = 0;
@@ -86,7 +90,7 @@ class Ledger {
     Load load;
     Load counted_load;
     Tally tally;
-    std::vector<KernelRow> rows;
+    std::deque<KernelRow> rows;
     std::map<std::pair<std::string, const KernelName*>, std::size_t> row_index;
   };
 
@@ -112,6 +116,7 @@ class Ledger {
   GpuUse use_;
   GpuCounters counters_;
   double idle_steps_ = 0;
+  bool has_times_ = false;
 };
 
 }  // namespace layerprof::gpu

@@ -98,6 +98,13 @@ void add_input_notes(const Survey& survey, std::vector<Note>& notes) {
   add(totals.unmatched_exact_steps, "gpu_exact_unmatched",
       "The exact counts of {} do not fit its kernels' grids, so they are not used. Use --gpu-counters sampled.",
       "step");
+  if (totals.foreign_counts > 0) {
+    notes.push_back({"counts_matched",
+                     fmt::format("{} of {} matched one of Nsight Compute's {}, by function, sizes, duration and order.",
+                                 count_text(static_cast<double>(totals.alike_kernels)),
+                                 counted(static_cast<double>(totals.kernels), "kernel"),
+                                 count_text(static_cast<double>(totals.foreign_counts)))});
+  }
   add(survey.crossing_ranges, "ranges_crossing", "Left out: {} that began inside another and ended after it.",
       "NVTX range");
   if (const double stray_ns = stray_kernel_ns(survey);
@@ -114,9 +121,9 @@ void add_model_notes(const Model& model, const Survey& survey, std::vector<Note>
     notes.push_back({code, fmt::format("{}: {}", model.label, text)});
   };
   const GpuUse& use = *model.gpu;
-  if (!use.bare.empty() && !(use.counters && use.counters->exact))
+  if (!use.bare.empty() && !(use.counters && use.counters->exact) && (!model.source || model.known_work))
     add("gpu_kernels_without_operator",
-        bare_kernels_text(model, use.replayed_kernels == 0 && !survey.gpu->whole_program));
+        bare_kernels_text(model, use.replayed_kernels == 0 && !survey.gpu->whole_program && !model.source));
   if (use.several_devices) {
     add("gpu_several_devices",
         "it runs on several GPUs. Its GPU time is when any was busy, and it has no roof as a whole.");

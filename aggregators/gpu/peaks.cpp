@@ -17,6 +17,7 @@ struct KnownGpu {
   bool has_bfloat16;
   Rates teraflops;
   double gigabytes_per_s;
+  double l2_mebibytes;
   std::string_view source;
 };
 
@@ -27,34 +28,34 @@ constexpr std::string_view rtx_pro_paper = "NVIDIA RTX PRO Blackwell GPU Archite
 // Where a source gives no float64 figure, it is the architecture's share of float32's.
 // clang-format off
 constexpr auto known_gpus = std::to_array<KnownGpu>({
-    //                                              float64 float32 tf32  16-bit  float8  int8     GB/s
-    {"Tesla V100-SXM2-16GB",             80, false, {7.8,   15.7,  0,     125,    0,      0},       900, "NVIDIA V100 datasheet"},
-    {"Tesla V100-SXM2-32GB",             80, false, {7.8,   15.7,  0,     125,    0,      0},       900, "NVIDIA V100 datasheet"},
-    {"Tesla T4",                         40, false, {0.25,  8.1,   0,     65,     0,      130},     320, "NVIDIA T4 datasheet and product brief"},
-    {"A100-SXM4-40GB",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    1555, "NVIDIA A100 datasheet"},
-    {"A100-SXM4-80GB",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    2039, "NVIDIA A100 datasheet"},
-    {"A100-PCIE-40GB",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    1555, "NVIDIA A100 datasheet"},
-    {"A100 80GB PCIe",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    1935, "NVIDIA A100 datasheet"},
-    {"A10",                              72, true,  {0.49,  31.2,  62.5,  125,    0,      250},     600, "NVIDIA A10 datasheet"},
-    {"A10G",                             80, true,  {0.55,  35,    35,    70,     0,      140},     600, "NVIDIA A10G datasheet"},
-    {"A40",                              84, true,  {0.58,  37.4,  74.8,  149.7,  0,      299.3},   696, "NVIDIA A40 datasheet"},
-    {"RTX A6000",                        84, true,  {0.6,   38.7,  77.4,  154.8,  0,      309.7},   768, ampere_paper},
-    {"GeForce RTX 3090",                 82, true,  {0.56,  35.6,  35.6,  71.2,   0,      284},     936, ampere_paper},
-    {"L4",                               58, true,  {0.47,  30.3,  60,    121,    242,    242},     300, "NVIDIA L4 datasheet"},
-    {"L40",                             142, true,  {1.41,  90.5,  90.5,  181.05, 362,    362},     864, "NVIDIA L40 datasheet"},
-    {"L40S",                            142, true,  {1.43,  91.6,  183,   362.05, 733,    733},     864, "NVIDIA L40S datasheet"},
-    {"GeForce RTX 4090",                128, true,  {1.29,  82.6,  82.6,  165.2,  330.3,  660.6},  1008, "NVIDIA Ada GPU Architecture whitepaper"},
-    {"H100 80GB HBM3",                  132, true,  {66.9,  66.9,  494.7, 989.4,  1978.9, 1978.9}, 3350, hopper_paper},
-    {"H100 PCIe",                       114, true,  {51.2,  51.2,  378,   756,    1513,   1513},   2039, hopper_paper},
-    {"H100 NVL",                        132, true,  {60,    60,    417.5, 835.5,  1670.5, 1670.5}, 3938, "NVIDIA H100 datasheet"},
-    {"H200",                            132, true,  {67,    67,    494.5, 989.5,  1979,   1979},   4800, "NVIDIA H200 datasheet"},
-    {"B200",                            148, true,  {37,    75,    1100,  2250,   4500,   4500},   7700, "NVIDIA Blackwell datasheet"},
-    {"GB200",                           152, true,  {40,    80,    1250,  2500,   5000,   5000},   8000, "NVIDIA Blackwell datasheet"},
-    {"GeForce RTX 5090",                170, true,  {1.64,  104.8, 104.8, 209.5,  419,    838},    1792, "NVIDIA RTX Blackwell GPU Architecture whitepaper"},
+    //                                              float64 float32 tf32  16-bit  float8  int8     GB/s   L2
+    {"Tesla V100-SXM2-16GB",             80, false, {7.8,   15.7,  0,     125,    0,      0},       900,   6, "NVIDIA V100 datasheet"},
+    {"Tesla V100-SXM2-32GB",             80, false, {7.8,   15.7,  0,     125,    0,      0},       900,   6, "NVIDIA V100 datasheet"},
+    {"Tesla T4",                         40, false, {0.25,  8.1,   0,     65,     0,      130},     320,   4, "NVIDIA T4 datasheet and product brief"},
+    {"A100-SXM4-40GB",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    1555,  40, "NVIDIA A100 datasheet"},
+    {"A100-SXM4-80GB",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    2039,  40, "NVIDIA A100 datasheet"},
+    {"A100-PCIE-40GB",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    1555,  40, "NVIDIA A100 datasheet"},
+    {"A100 80GB PCIe",                  108, true,  {19.5,  19.5,  156,   312,    0,      624},    1935,  40, "NVIDIA A100 datasheet"},
+    {"A10",                              72, true,  {0.49,  31.2,  62.5,  125,    0,      250},     600,   6, "NVIDIA A10 datasheet"},
+    {"A10G",                             80, true,  {0.55,  35,    35,    70,     0,      140},     600,   6, "NVIDIA A10G datasheet"},
+    {"A40",                              84, true,  {0.58,  37.4,  74.8,  149.7,  0,      299.3},   696,   6, "NVIDIA A40 datasheet"},
+    {"RTX A6000",                        84, true,  {0.6,   38.7,  77.4,  154.8,  0,      309.7},   768,   6, ampere_paper},
+    {"GeForce RTX 3090",                 82, true,  {0.56,  35.6,  35.6,  71.2,   0,      284},     936,   6, ampere_paper},
+    {"L4",                               58, true,  {0.47,  30.3,  60,    121,    242,    242},     300,  48, "NVIDIA L4 datasheet"},
+    {"L40",                             142, true,  {1.41,  90.5,  90.5,  181.05, 362,    362},     864,  96, "NVIDIA L40 datasheet"},
+    {"L40S",                            142, true,  {1.43,  91.6,  183,   362.05, 733,    733},     864,  96, "NVIDIA L40S datasheet"},
+    {"GeForce RTX 4090",                128, true,  {1.29,  82.6,  82.6,  165.2,  330.3,  660.6},  1008,  72, "NVIDIA Ada GPU Architecture whitepaper"},
+    {"H100 80GB HBM3",                  132, true,  {66.9,  66.9,  494.7, 989.4,  1978.9, 1978.9}, 3350,  50, hopper_paper},
+    {"H100 PCIe",                       114, true,  {51.2,  51.2,  378,   756,    1513,   1513},   2039,  50, hopper_paper},
+    {"H100 NVL",                        132, true,  {60,    60,    417.5, 835.5,  1670.5, 1670.5}, 3938,  50, "NVIDIA H100 datasheet"},
+    {"H200",                            132, true,  {67,    67,    494.5, 989.5,  1979,   1979},   4800,  50, "NVIDIA H200 datasheet"},
+    {"B200",                            148, true,  {37,    75,    1100,  2250,   4500,   4500},   7700, 126, "NVIDIA Blackwell datasheet"},
+    {"GB200",                           152, true,  {40,    80,    1250,  2500,   5000,   5000},   8000, 126, "NVIDIA Blackwell datasheet"},
+    {"GeForce RTX 5090",                170, true,  {1.64,  104.8, 104.8, 209.5,  419,    838},    1792,  96, "NVIDIA RTX Blackwell GPU Architecture whitepaper"},
     {"RTX PRO 6000 Blackwell Workstation Edition",
-                                        188, true,  {1.97,  126,   251.9, 503.8,  1007.6, 1007.6}, 1792, rtx_pro_paper},
+                                        188, true,  {1.97,  126,   251.9, 503.8,  1007.6, 1007.6}, 1792, 128, rtx_pro_paper},
     {"RTX PRO 6000 Blackwell Max-Q Workstation Edition",
-                                        188, true,  {1.71,  109.7, 219.5, 438.9,  877.9,  877.9},  1792, rtx_pro_paper},
+                                        188, true,  {1.71,  109.7, 219.5, 438.9,  877.9,  877.9},  1792, 128, rtx_pro_paper},
 });
 // clang-format on
 
@@ -111,6 +112,7 @@ Peaks peaks_of(const GpuDevice& device) {
   });
   const bool is_known = known != known_gpus.end();
   Peaks peaks{.processor = device.name, .threads = 0, .gpu_cache_bytes = static_cast<double>(device.l2_bytes)};
+  if (is_known && device.l2_bytes == 0) peaks.gpu_cache_bytes = known->l2_mebibytes * (1U << 20U);
   peaks.compute =
       is_known ? listed(known->teraflops, 1e12, known->has_bfloat16, known->source) : from_properties(device);
   if (const auto bus = static_cast<double>(device.memory_bytes_per_s); bus > 0) {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "layerprof/gpu_event.h"
+#include "layerprof/import.h"
 
 namespace layerprof::gpu {
 
@@ -25,6 +25,8 @@ struct Counted {
   std::vector<CountedFlops> flops;
   std::int64_t interval_ns = 0;  // of the longest sample that it shares in
   double crowded_ns = 0;         // how long other work ran beside it
+  ByteScope bytes = ByteScope::apart;
+  bool from_file = false;  // another tool read it
 };
 
 struct TracedWork {
@@ -43,6 +45,7 @@ struct TracedWork {
   bool timed() const { return end_ns > 0; }
   bool is_kernel() const { return routine->action == GpuAction::kernel; }
   double duration_ns() const { return static_cast<double>(end_ns - start_ns); }
+  double runs() const { return static_cast<double>(routine->runs.value_or(1)); }
 };
 
 // A call that a thread made into the driver.

@@ -112,15 +112,18 @@ void Weaver::launch(const DriverCall& call) {
     return play_replay({call, thread_.pid, time_ns, state_->open, state_->layers > 0, state_->in_one_step_range},
                        trace_.captures, cutter_);
   }
-  const bool is_layer = state_->is_program && state_->open.empty() && !call.work.empty();
-  if (is_layer) cutter_.begin({time_ns, program_layer(call.work.front().name->brief)});
+  const auto& source = cutter_.source();
+  const bool is_bare = source && source->kernel_layers && state_->open.size() == 1 && state_->ops == 0;
+  const bool is_layer = ((state_->is_program && state_->open.empty()) || is_bare) && !call.work.empty();
+  if (is_layer)
+    cutter_.begin({time_ns, program_layer(call.work.front().name->brief, is_bare ? SpanKind::range : SpanKind::layer)});
   cutter_.issue(call, call.work);
   if (is_layer) cutter_.end({time_ns});
 }
 
-const std::shared_ptr<const Span>& Weaver::program_layer(const std::string& name) {
-  auto& span = program_layers_[name];
-  if (!span) span = layer_named(name);
+const std::shared_ptr<const Span>& Weaver::program_layer(const std::string& name, SpanKind kind) {
+  auto& span = program_layers_[{name, kind}];
+  if (!span) span = std::make_shared<const Span>(Span{kind, name, name});
   return span;
 }
 

@@ -49,14 +49,14 @@ class Weaver {
   void launch(const DriverCall& call);
   void push(Begin begin, const Range* range);
   void pop(const End& end);
-  const std::shared_ptr<const Span>& program_layer(const std::string& name);
+  const std::shared_ptr<const Span>& program_layer(const std::string& name, SpanKind kind = SpanKind::layer);
   void begin_program(std::int64_t time_ns);
   std::int64_t at(std::int64_t time_ns);
 
   const Trace& trace_;
   StepCutter& cutter_;
   std::map<Thread, State> states_;
-  std::map<std::string, std::shared_ptr<const Span>> program_layers_;
+  std::map<std::pair<std::string, SpanKind>, std::shared_ptr<const Span>> program_layers_;
   Thread thread_;
   State* state_ = nullptr;  // null for a thread with nothing to put in
   std::int64_t crossing_ranges_ = 0;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "layerprof/kernel_kinds.h"
 #include "library.h"
 
 namespace layerprof::cupti {
@@ -40,19 +41,6 @@ constexpr auto chip_families = std::to_array<ChipFamily>({
      "fp4_fp6_dst_fp32 fp4_dst_fp32 int8"},
 });
 
-// Types narrower than 8 bits are counted with those of 8.
-DType operand_type(std::string_view tensor_path) {
-  constexpr auto types = std::to_array<std::pair<std::string_view, DType>>({{"bf16", DType::bfloat16},
-                                                                            {"fp16", DType::float16},
-                                                                            {"tf32", DType::tfloat32},
-                                                                            {"fp64", DType::float64},
-                                                                            {"int", DType::int8}});
-  for (const auto& [prefix, dtype] : types) {
-    if (tensor_path.starts_with(prefix)) return dtype;
-  }
-  return DType::float8;
-}
-
 // A half-precision instruction, like a paired one, works on two values.
 void add_instructions(std::vector<FlopMetric>& flops, char letter, std::string_view suffix, DType dtype, double lanes) {
   for (const std::string_view operation : {"add", "mul", "fma"}) {
@@ -79,7 +67,7 @@ ChipMetrics metrics_of(std::string_view chip, FlopScope scope) {
   if (scope == FlopScope::none) return metrics;
   std::istringstream paths{std::string(family->tensor_paths)};
   for (std::string path; paths >> path;) {
-    metrics.flops.push_back({"sm__ops_path_tensor_src_" + path + ".sum", operand_type(path), 1, true});
+    metrics.flops.push_back({"sm__ops_path_tensor_src_" + path + ".sum", tensor_operand_type(path), 1, true});
   }
   if (scope == FlopScope::tensor) return metrics;
   add_instructions(metrics.flops, 'h', "", DType::float16, 2);

@@ -103,11 +103,27 @@ void Operands::follow_padding(std::size_t at) {
 }
 
 Operation Operands::of(const Kernel& kernel) {
-  return {"onnx::" + kernel.type, values_of(kernel.inputs), values_of(kernel.outputs)};
+  Operation operation{"onnx::" + kernel.type, values_of(kernel.inputs), values_of(kernel.outputs)};
+  const std::string& type = kernel.type;
+  if (!contracts({.type = type})) return operation;
+  const Tensor* input = tensor_at(operation.inputs, 0);
+  const Tensor* second = tensor_at(operation.inputs, 1);
+  const Tensor* output = tensor_at(operation.outputs, 0);
+  const bool is_product = (type == "MatMul" || type == "FusedMatMul" || type == "Gemm" || type == "FusedGemm") &&
+                          input && output && input->shape.size() > 1 && output->shape.size() > 1;
+  // Whether it is transposed, or has its channels last, shows in nothing else.
+  if (type != "Conv" && type != "FusedConv" && !(is_product && input->shape.end()[-2] == output->shape.end()[-2])) {
+    operation.name += " with unknown attributes";  // which has no formula
+  } else if (is_product && (!second || (type.ends_with("Gemm") && second->shape.size() < 2))) {
+    const Tensor packed{input->dtype, {input->shape.back(), output->shape.back()}, {}, input->device};
+    operation.inputs.insert(operation.inputs.begin() + 1, {packed});
+  }
+  return operation;
 }
 
 Operation Operands::of(const Kernel& kernel, std::size_t at) const {
   const Node& node = optimised_.nodes[at];
+  if (node.outputs.empty()) return of(kernel);
   Operation operation{(node.domain.empty() ? "onnx" : node.domain) + "::" + node.type, {}, values_of(kernel.outputs)};
   const auto is_weight = [&](const std::string& name) { return optimised_.constants.contains(name); };
   const auto unpad = [&](const std::string& name, Tensor* tensor) {
@@ -138,7 +154,7 @@ Operation Operands::of(const Kernel& kernel, std::size_t at) const {
     }
     unpad(name, tensor_at(operation.inputs, position));
   }
-  if (!node.outputs.empty()) unpad(node.outputs.front(), tensor_at(operation.outputs, 0));
+  unpad(node.outputs.front(), tensor_at(operation.outputs, 0));
   // A blocked layout runs a norm or a scale as a depthwise convolution.
   const auto is_named = [&](const char* word) { return node.name.find(word) != std::string::npos; };
   if (const Node* part = main_part(at);

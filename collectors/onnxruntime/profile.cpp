@@ -1,69 +1,76 @@
 #include "profile.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+
 #include <utility>
 
-#include "layerprof/event.h"
+#include "import/host_trace.h"
 
 namespace layerprof::onnx {
 namespace {
 
-using Json = nlohmann::json;
+using importing::Json;
+using importing::TraceEvent;
 
-DType dtype_named(const std::string& name) {
-  static const std::map<std::string, DType> others{{"float", DType::float32},
-                                                   {"double", DType::float64},
-                                                   {"MLFloat16", DType::float16},
-                                                   {"BFloat16", DType::bfloat16}};
+DType dtype_named(std::string_view name) {
+  static const std::map<std::string_view, DType> others{{"float", DType::float32},
+                                                        {"double", DType::float64},
+                                                        {"MLFloat16", DType::float16},
+                                                        {"BFloat16", DType::bfloat16}};
   if (const auto other = others.find(name); other != others.end()) return other->second;
   const auto* found = std::ranges::find(dtype_names, name);
   if (found != dtype_names.end()) return static_cast<DType>(found - dtype_names.begin());
   return name.starts_with("Float8") ? DType::float8 : DType::unknown;
 }
 
-std::vector<Tensor> tensors_in(const Json& list, Device device) {
+std::vector<Tensor> tensors_in(Json list, Device device) {
   std::vector<Tensor> tensors;
-  for (const auto& entry : list) {
-    for (const auto& [type, shape] : entry.items())
-      tensors.push_back({dtype_named(type), shape.get<Shape>(), {}, device});
-  }
+  list.for_each([&](Json entry) {
+    entry.for_each_member([&](std::string_view type, Json sizes) {
+      const auto shape = sizes.shape();
+      tensors.push_back(
+          {dtype_named(type), shape.value_or(Shape()), {}, device, shape ? Storage::strided : Storage::unknown});
+    });
+  });
   return tensors;
-}
-
-// Names are written as they are, quotes and all.
-Json parse_line(std::string line) {
-  if (line.ends_with(',')) line.pop_back();
-  constexpr std::string_view before = R"("name" :")";
-  const auto start = line.find(before);
-  const auto end = line.rfind(R"(","args" : {)");
-  if (Json::accept(line) || start == std::string::npos || end == std::string::npos || end < start)
-    return Json::parse(line);
-  const auto length = end - start - before.size();
-  const std::string name = line.substr(start + before.size(), length);
-  Json event = Json::parse(line.erase(start + before.size(), length));
-  event["name"] = name;
-  return event;
 }
 
 class ProfileReader {
  public:
-  void add(const Json& event) {
+  void add(const TraceEvent& event) {
     constexpr std::string_view suffix = "_kernel_time";
-    const auto name = event.at("name").get<std::string>();
-    const auto duration_ns = 1000 * event.at("dur").get<std::int64_t>();
-    const auto start_ns = 1000 * event.at("ts").get<std::int64_t>();
-    const auto tid = event.at("tid").get<std::int64_t>();
+    const auto times = importing::interval_of(event.start, event.duration);
+    const auto tid = event.tid.whole().value_or(0);
     ++profile.events;
-    if (event.at("cat") == "Node" && name.ends_with(suffix)) {
-      waiting_[tid].push_back(
-          {start_ns, start_ns + duration_ns, kernel_of(name.substr(0, name.size() - suffix.size()), event.at("args"))});
-    } else if (name == "model_run") {
-      profile.runs[tid][start_ns] = {start_ns, start_ns + duration_ns, take_kernels(tid, start_ns)};
-    } else if (name == "session_initialization") {
-      profile.optimise_ns = duration_ns;
-    } else if (name.starts_with("model_loading")) {
-      profile.load_ns = duration_ns;
+    if (!times) return;
+    const auto [start_ns, end_ns] = *times;
+    if (event.category == "Node" && event.name.ends_with(suffix)) {
+      last_tid_ = tid;
+      auto kernel =
+          kernel_of(event.name.substr(0, event.name.size() - suffix.size()), event.arguments, waiting_[tid].size());
+      waiting_[tid].push_back({start_ns, end_ns, std::move(kernel)});
+    } else if (event.category == "Kernel") {
+      add_work(event, *times);
+    } else if (event.name == "model_run") {
+      profile.runs[tid][start_ns] = {start_ns, end_ns, take_kernels(tid, start_ns)};
+    } else if (event.name == "session_initialization") {
+      profile.optimise_ns = end_ns - start_ns;
+    } else if (event.name.starts_with("model_loading")) {
+      profile.load_ns = end_ns - start_ns;
+    }
+  }
+
+  // Where nothing marks a run, as in a file that was filtered, all of a thread's nodes are one.
+  void end_runs() {
+    const bool has_runs = !profile.runs.empty();
+    for (const auto& [tid, kernels] : waiting_) {
+      if (profile.runs.contains(tid)) profile.nodes_without_run += std::ssize(kernels);
+      if (has_runs || kernels.empty()) continue;
+      const auto start_ns = std::ranges::min(kernels, {}, &KernelRun::start_ns).start_ns;
+      const auto end_ns = std::ranges::max(kernels, {}, &KernelRun::end_ns).end_ns;
+      profile.runs[tid][start_ns] = {start_ns, end_ns, take_kernels(tid, start_ns)};
+      profile.damage.push_back(
+          {"input_damaged", "No run in it has an end, so its nodes are reported as one, which may lack some."});
     }
   }
 
@@ -86,21 +93,45 @@ class ProfileReader {
   RuntimeProfile profile;
 
  private:
-  std::shared_ptr<const Kernel> kernel_of(const std::string& name, const Json& facts) {
-    const auto pool = facts.value("thread_scheduling_stats", Json());
-    profile.threads =
-        std::max(profile.threads, 1 + static_cast<int>(pool.contains("sub_threads") ? pool["sub_threads"].size() : 0));
-    const auto inputs = facts.value("input_type_shape", Json());
-    const auto outputs = facts.value("output_type_shape", Json());
-    const auto index = facts.value("node_index", "0");
-    auto& kernel = kernels_[name + '\n' + index + inputs.dump() + outputs.dump()];
-    if (kernel) return kernel;
-    const auto provider = facts.value("provider", "");
+  // It follows the node that launched it.
+  void add_work(const TraceEvent& event, importing::Interval times) {
+    const Json& facts = event.arguments;
+    if (waiting_[last_tid_].empty() || !facts["parent_name"].text().ends_with("_kernel_time")) return;
+    const auto sizes = [&](const std::string& of) {
+      return facts[of + 'x'].small() == 0
+                 ? Shape()
+                 : Shape{facts[of + 'x'].small(), facts[of + 'y'].small(), facts[of + 'z'].small()};
+    };
+    const Routine routine{event.name.starts_with("Memcpy") ? GpuAction::copy : GpuAction::kernel,
+                          std::string(event.name), sizes("grid_"), sizes("block_")};
+    auto& shared = routines_[routine];
+    if (!shared) shared = std::make_shared<const Routine>(routine);
+    waiting_[last_tid_].back().work.push_back({.start_ns = times.begin_ns,
+                                               .end_ns = times.end_ns,
+                                               .stream = facts["stream"].whole().value_or(0),
+                                               .routine = shared});
+  }
+
+  std::shared_ptr<const Kernel> kernel_of(std::string_view name, Json facts, std::size_t place) {
+    int threads = 1;
+    facts["thread_scheduling_stats"]["sub_threads"].for_each_member([&](auto /*id*/, auto /*use*/) { ++threads; });
+    profile.threads = std::max(profile.threads, threads);
+    const auto provider = facts["provider"] ? facts["provider"].text() : "CPU";
     const bool on_cpu = std::ranges::any_of(std::array{"CPU", "Xnnpack", "Dnnl", "ACL", "OpenVINO"},
                                             [&](auto* each) { return provider.starts_with(each); });
     const Device device = on_cpu ? Device::cpu : Device::gpu;
-    return kernel = std::make_shared<Kernel>(
-               Kernel{name, facts.value("op_name", ""), tensors_in(inputs, device), tensors_in(outputs, device)});
+    Kernel made{std::string(name), facts["op_name"].string(), tensors_in(facts["input_type_shape"], device),
+                tensors_in(facts["output_type_shape"], device)};
+    const auto index = facts["node_index"].whole().value_or(place);
+    // As later versions name it.
+    if (name.empty()) made.name = made.type + '_' + std::to_string(index);
+    std::vector<Shape> shapes{{facts["node_index"].whole().value_or(0)}};
+    for (const auto* tensors : {&made.inputs, &made.outputs}) {
+      for (const auto& tensor : *tensors) shapes.push_back(tensor.shape);
+    }
+    auto& kernel = kernels_[{made.name, made.type, std::move(shapes)}];
+    if (!kernel) kernel = std::make_shared<const Kernel>(std::move(made));
+    return kernel;
   }
 
   // Each graph numbers its own nodes, so the names of those with none can be the same.
@@ -130,21 +161,18 @@ class ProfileReader {
   }
 
   std::map<std::int64_t, std::vector<KernelRun>> waiting_;  // by thread
-  std::map<std::string, std::shared_ptr<const Kernel>> kernels_;
+  std::int64_t last_tid_ = 0;
+  std::map<Routine, std::shared_ptr<const Routine>> routines_;
+  std::map<std::tuple<std::string, std::string, std::vector<Shape>>, std::shared_ptr<const Kernel>> kernels_;
   std::map<std::pair<const Kernel*, std::string>, std::shared_ptr<const Kernel>> qualified_;
 };
 
 }  // namespace
 
-RuntimeProfile read_profile(std::istream& in) {
+RuntimeProfile read_profile(importing::Input& input) {
   ProfileReader reader;
-  try {
-    for (std::string line; std::getline(in, line);) {
-      if (line.starts_with('{')) reader.add(parse_line(std::move(line)));
-    }
-  } catch (const Json::exception&) {
-    reader.profile.is_damaged = true;
-  }
+  reader.profile.damage = importing::read_events(input, {[&](Json event) { reader.add(TraceEvent(event)); }});
+  reader.end_runs();
   reader.adopt_strays();
   return std::move(reader.profile);
 }

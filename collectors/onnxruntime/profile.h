@@ -1,14 +1,14 @@
-// The file that ONNX Runtime's profiler writes: JSON with one event on each line.
+// The file that ONNX Runtime's profiler writes.
 #pragma once
 
-#include <istream>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "layerprof/value.h"
+#include "import/input.h"
+#include "layerprof/event.h"
 
 namespace layerprof::onnx {
 
@@ -27,6 +27,7 @@ struct KernelRun {
   std::int64_t end_ns = 0;
   std::shared_ptr<const Kernel> kernel;
   bool has_body = false;
+  std::vector<GpuWork> work;  // from a build that profiles its GPU too
 };
 
 struct ModelRun {
@@ -41,10 +42,19 @@ struct RuntimeProfile {
   int threads = 0;
   std::map<std::int64_t, std::map<std::int64_t, ModelRun>> runs;  // by thread and start
   std::int64_t events = 0;
-  bool is_parallel = false;  // nodes ran on other threads than their run's
-  bool is_damaged = false;   // a line could not be read, so its run and the later ones are left out
+  bool is_parallel = false;            // nodes ran on other threads than their run's
+  std::int64_t nodes_without_run = 0;  // after the last run that ended
+  std::vector<Note> damage;
 };
 
-RuntimeProfile read_profile(std::istream& in);
+inline constexpr std::string_view parallel_warning =
+    "Nodes ran side by side, so each is cut short where the next begins, and some may be missing. Profile with "
+    "ORT_SEQUENTIAL.";
+
+// Whether it ran in the layout that rounds channels up.
+inline bool is_blocked(const Kernel& kernel) { return kernel.name.find("_nchwc") != std::string::npos; }
+
+// Throws Error as read_events does.
+RuntimeProfile read_profile(importing::Input& input);
 
 }  // namespace layerprof::onnx

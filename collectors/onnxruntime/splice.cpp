@@ -5,8 +5,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "layers.h"
+#include "import/json.h"
 #include "mapped_file.h"
+#include "nodes.h"
 #include "recording/event_writer.h"
 #include "recording/reader.h"
 #include "session_files.h"
@@ -31,8 +32,8 @@ struct Session {
     std::ifstream(folder / session_files::start) >> start_ns;
     for (const auto& entry : fs::directory_iterator(folder)) {
       if (!entry.path().filename().string().starts_with(session_files::profile_prefix)) continue;
-      std::ifstream in(entry.path());
-      profile = read_profile(in);
+      importing::Input input(entry.path());
+      if (importing::json_start(input.peek(2))) profile = read_profile(input);
     }
     auto original = graph_in(folder / session_files::original);
     auto optimised = graph_in(folder / session_files::optimised);
@@ -100,40 +101,12 @@ class Splicer {
     if (has_settings && programs_settings_.threads > 0) out_.write(programs_settings_);
   }
 
-  // Each node opens its layers anew, so the time between nodes, which is ONNX Runtime's own, is the model's.
   void write_nodes(const Session& session, const ModelRun& run, std::int64_t begin_ns, std::int64_t end_ns) {
-    struct Running {
-      const KernelRun* kernel;
-      std::size_t own_layers;
-    };
-    std::vector<Running> running;  // an If or Loop, and its body
-    std::vector<std::string_view> open_layers;
-    std::set<std::string_view> called;
     const auto at = [&](std::int64_t time_ns) { return std::clamp(session.start_ns + time_ns, begin_ns, end_ns); };
-    const auto finish = [&](std::int64_t latest_ns) {
-      const auto [kernel, own_layers] = running.back();
-      running.pop_back();
-      const Values& outputs = session.layers->of(*kernel->kernel).outputs;
-      for (std::size_t count = 0; count <= own_layers; ++count)
-        out_.end(at(std::min(kernel->end_ns, latest_ns)), &outputs);
-      open_layers.resize(open_layers.size() - own_layers);
-    };
-    for (const auto& kernel : run.kernels) {
-      const auto is_in_body = [&](const KernelRun& outer) { return outer.has_body && kernel.start_ns < outer.end_ns; };
-      while (!running.empty() && !is_in_body(*running.back().kernel)) finish(kernel.start_ns);
-      const Placement& placement = session.layers->of(*kernel.kernel);
-      const auto outer_layers = open_layers.size();
-      for (const Span& layer : placement.layers) {
-        if (std::ranges::count(open_layers, layer.name) > 0) continue;
-        Span span = layer;
-        span.resumed = !called.insert(layer.name).second;
-        out_.begin(at(kernel.start_ns), span, nullptr);
-        open_layers.push_back(layer.name);
-      }
-      out_.begin(at(kernel.start_ns), placement.op, &placement.inputs);
-      running.push_back({&kernel, open_layers.size() - outer_layers});
-    }
-    while (!running.empty()) finish(run.end_ns);
+    play_nodes(
+        *session.layers, run,
+        {[&](std::int64_t time_ns, const Span& span, const Values* inputs) { out_.begin(at(time_ns), span, inputs); },
+         [&](std::int64_t time_ns, const Values* outputs) { out_.end(at(time_ns), outputs); }});
   }
 
   Sessions& sessions_;
@@ -169,9 +142,9 @@ void add_notes(const Session& session, const EventSink& store) {
     const char* cause =
         profile.events >= event_cap
             ? "ONNX Runtime stops at a million events. End the program's own profile sooner, or turn it off"
-        : profile.is_damaged ? "ONNX Runtime's profile is cut short or damaged"
-                             : "ONNX Runtime writes its nodes when its profile ends, and the program ended first "
-                               "without releasing the session. Release it, or call its end_profiling";
+        : !profile.damage.empty() ? "ONNX Runtime's profile is cut short or damaged"
+                                  : "ONNX Runtime writes its nodes when its profile ends, and the program ended first "
+                                    "without releasing the session. Release it, or call its end_profiling";
     note("session_nodes_lost",
          fmt::format(
              "{} of its steps have their times, slowed by ONNX Runtime's profiler, and no layers, flops or bytes. {}.",
@@ -183,11 +156,7 @@ void add_notes(const Session& session, const EventSink& store) {
          "its optimised graph could not be had, as with a model in ORT format, a provider that compiles, or a full "
          "disk. Fused nodes keep ONNX Runtime's names, and flops include any padding.");
   }
-  if (profile.is_parallel) {
-    note("session_parallel",
-         "its nodes ran side by side, so each is cut short where the next begins, and some may be missing. Profile it "
-         "with ORT_SEQUENTIAL.");
-  }
+  if (profile.is_parallel) note("session_parallel", std::string(parallel_warning));
 }
 
 }  // namespace

@@ -19,10 +19,11 @@ using Json = nlohmann::ordered_json;
 using Parsed = nlohmann::json;  // ordered_json takes quadratic time over an object with many keys
 
 constexpr auto event_names = std::to_array<std::string_view>(
-    {"thread",    "begin",      "end",       "allocation",  "release",     "usage",      "settings",  "fact",
-     "note",      "peaks",      "options",   "range",       "launch",      "graph_node", "gpu_work",  "gpu_sample",
-     "gpu_range", "gpu_device", "pause",     "cpu_counter", "cpu_spawn",   "cpu_run",    "cpu_count", "cpu_hits",
-     "cpu_cover", "cpu_loss",   "cpu_frame", "cpu_sample",  "compilation", "session",    "node"});
+    {"thread",      "begin",      "end",       "allocation", "release",       "usage",       "settings",
+     "fact",        "note",       "peaks",     "options",    "range",         "launch",      "graph_node",
+     "gpu_work",    "gpu_sample", "gpu_range", "gpu_device", "pause",         "cpu_counter", "cpu_spawn",
+     "cpu_run",     "cpu_count",  "cpu_hits",  "cpu_cover",  "cpu_loss",      "cpu_frame",   "cpu_sample",
+     "compilation", "session",    "node",      "import",     "kernel_counts", "stack"});
 static_assert(event_names.size() == std::variant_size_v<Event>);
 
 // Each event's keys are listed once, in a describe() function that both a Writer and a Reader walk. A key marked
@@ -58,6 +59,7 @@ void describe(Io& io, Begin& begin) {
   io.optional("bare", span.bare);
   io.optional("resumed", span.resumed);
   io.optional("annotated", span.annotated);
+  io.optional("calls", span.calls);
   io.optional("inputs", begin.inputs);
   begin.span = std::make_shared<const Span>(std::move(span));
 }
@@ -164,8 +166,20 @@ void describe(Io& io, GraphNode& node) {
 }
 
 template <typename Io>
+void describe(Io& io, std::shared_ptr<const Routine>& shared) {
+  Routine routine = shared ? *shared : Routine{};
+  io.name("action", routine.action, gpu_action_names, false);
+  io.required("name", routine.name);
+  io.optional("grid", routine.grid);
+  io.optional("block", routine.block);
+  io.optional("registers", routine.registers);
+  io.optional("shared_bytes", routine.shared_bytes);
+  io.optional("runs", routine.runs);
+  shared = std::make_shared<const Routine>(std::move(routine));
+}
+
+template <typename Io>
 void describe(Io& io, GpuWork& work) {
-  Routine routine = work.routine ? *work.routine : Routine{};
   io.required("start_ns", work.start_ns);
   io.required("end_ns", work.end_ns);
   io.required("correlation", work.correlation);
@@ -173,13 +187,7 @@ void describe(Io& io, GpuWork& work) {
   io.optional("device", work.device);
   io.optional("stream", work.stream);
   io.optional("bytes", work.bytes);
-  io.name("action", routine.action, gpu_action_names, false);
-  io.required("name", routine.name);
-  io.optional("grid", routine.grid);
-  io.optional("block", routine.block);
-  io.optional("registers", routine.registers);
-  io.optional("shared_bytes", routine.shared_bytes);
-  work.routine = std::make_shared<const Routine>(std::move(routine));
+  describe(io, work.routine);
 }
 
 template <typename Io>
@@ -334,6 +342,39 @@ void describe(Io& io, CpuSample& sample) {
   describe(io, sample.task);
   io.required("period_ns", sample.period_ns);
   io.required("frame", sample.frame);
+}
+
+template <typename Io>
+void describe(Io& io, Import& source) {
+  io.required("format", source.format);
+  io.optional("part", source.part);
+  io.optional("host", source.host);
+  io.name("timing", source.timing, timing_names, false);
+  io.optional("runs", source.runs);
+  io.optional("gpu_only", source.gpu_only);
+  io.optional("allocations", source.allocations);
+  io.optional("kernel_layers", source.kernel_layers);
+  io.optional("overlap_ns", source.overlap_ns);
+  io.optional("gpu_known_from_ns", source.gpu_known_from_ns);
+}
+
+template <typename Io>
+void describe(Io& io, KernelCounts& kernel) {
+  io.optional("correlation", kernel.correlation);
+  describe(io, kernel.routine);
+  io.optional("duration_ns", kernel.duration_ns);
+  describe(io, kernel.counts);
+  io.name("bytes", kernel.bytes, byte_scope_names, true);
+  io.name("scope", kernel.scope, flop_scope_names, true);
+  io.required("flops", kernel.flops);
+}
+
+template <typename Io>
+void describe(Io& io, StackWeight& stack) {
+  io.required("of", stack.event);
+  io.required("frame", stack.frame);
+  io.optional("samples", stack.samples);
+  io.required("weight", stack.weight);
 }
 
 template <typename T>

@@ -12,11 +12,12 @@ namespace layerprof::recording {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr std::uint32_t format_version = 4;
+inline constexpr std::uint32_t format_version = 5;
 // Each version only adds records and events to the one before, so one reader serves them all.
 constexpr bool is_known_version(std::int64_t version) { return version >= 1 && version <= format_version; }
 
 inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'P', 'R', 'F'};
+inline constexpr std::string_view folder_name = "recording";  // in a run's
 inline constexpr std::string_view file_extension = ".lpr";
 
 // How the launcher tells collectors where to write.

@@ -4,15 +4,17 @@
 #include <filesystem>
 #include <ostream>
 
+#include "import/input.h"
 #include "layerprof/event.h"
 
 namespace layerprof::recording {
 
 void write_json_lines(const EventSource& source, std::ostream& out);
 
-// Lines above the header and blank lines are skipped. A last line that is cut short gives a Note; any other bad line
-// makes the source throw Error, since leaving out one Begin or End would misplace all that follow. A pipe is read once
-// and kept in memory.
+// The file is read each time that it is played, which throws Error, naming the line, for anything but a last line that
+// is cut short.
 EventSource open_json_lines(const std::filesystem::path& file);
+// For a pipe, whose events are all kept in memory.
+EventSource read_json_lines(importing::Input& input);
 
 }  // namespace layerprof::recording

@@ -71,6 +71,10 @@ void validate(const GpuRange& range) {
   for (const auto& counted : range.flops) require(is_count(counted.flops), "a count is not from 0 to 1e30");
 }
 
+void validate(const KernelCounts& kernel) { validate(GpuRange{.counts = kernel.counts, .flops = kernel.flops}); }
+
+void validate(const StackWeight& stack) { require(is_count(stack.weight), "a weight is not from 0 to 1e30"); }
+
 void validate(const CpuCounter& counter) {
   require(counter.id < max_counters, "a counter's id is over 255");
   require(is_count(counter.weight.value_or(1)) && is_count(counter.total.value_or(0)), "a count is not from 0 to 1e30");

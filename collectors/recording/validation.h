@@ -14,5 +14,7 @@ void validate(const GpuSample& sample);
 void validate(const GpuRange& range);
 void validate(const CpuCounter& counter);
 void validate(const CpuRun& run);
+void validate(const KernelCounts& kernel);
+void validate(const StackWeight& stack);
 
 }  // namespace layerprof::recording

@@ -92,6 +92,21 @@ struct CpuUse {
   }
 };
 
+struct WeighedFunction {
+  Function function;
+  double own = 0;
+  double inclusive = 0;
+};
+
+// The stacks of one event, where their times are not known.
+struct SampledEvent {
+  std::string name;
+  double samples = 0;  // 0 is unknown
+  double weight = 0;
+  std::map<std::size_t, double> stacks;    // by innermost frame
+  std::vector<WeighedFunction> functions;  // heaviest first
+};
+
 // Frame 0 stands for none.
 struct StackFrame {
   std::size_t function = 0;  // an index into Profile::functions

@@ -16,6 +16,7 @@
 
 #include "layerprof/cpu_event.h"
 #include "layerprof/gpu_event.h"
+#include "layerprof/import.h"
 #include "layerprof/peaks.h"
 #include "layerprof/session.h"
 #include "layerprof/value.h"
@@ -54,6 +55,7 @@ struct Span {
   bool resumed = false;  // it goes on with an earlier call of the layer
   bool annotated =
       false;  // the program marked it, and a last input that is a list has its flops, matmul flops and bytes
+  std::optional<std::int64_t> calls;  // that it sums; 1 unless given
 };
 
 // Spans nest. `inputs` and `outputs` are null where they were not recorded.
@@ -126,12 +128,14 @@ struct Options {
   std::optional<double> peak_flops;
   std::optional<double> peak_bandwidth;
   std::vector<std::string> formulas;
+
+  bool operator==(const Options&) const = default;
 };
 
-using Event =
-    std::variant<Thread, Begin, End, Allocation, Release, Usage, Settings, Fact, Note, Peaks, Options, Range, Launch,
-                 GraphNode, GpuWork, GpuSample, GpuRange, GpuDevice, Pause, CpuCounter, CpuSpawn, CpuRun, CpuCount,
-                 CpuHits, CpuCover, CpuLoss, CpuFrame, CpuSample, Compilation, EngineSession, NodeFate>;
+using Event = std::variant<Thread, Begin, End, Allocation, Release, Usage, Settings, Fact, Note, Peaks, Options, Range,
+                           Launch, GraphNode, GpuWork, GpuSample, GpuRange, GpuDevice, Pause, CpuCounter, CpuSpawn,
+                           CpuRun, CpuCount, CpuHits, CpuCover, CpuLoss, CpuFrame, CpuSample, Compilation,
+                           EngineSession, NodeFate, Import, KernelCounts, StackWeight>;
 
 using EventSink = std::function<void(const Event&)>;
 

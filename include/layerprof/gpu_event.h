@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,7 @@ struct Routine {
   Shape block;
   int registers = 0;  // of a thread; 0 is unknown
   std::int64_t shared_bytes = 0;
+  std::optional<std::int64_t> runs;  // that each piece of its work sums: 1 unless given, and 0 where not known
 
   auto operator<=>(const Routine&) const = default;
 };

@@ -5,6 +5,8 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "layerprof/value.h"
+
 namespace layerprof {
 
 // `words` are in lower case, and match in any.
@@ -24,6 +26,20 @@ inline bool is_collective(std::string_view name) {
 // Given float32 operands, it rounds them to TF32.
 inline bool uses_tensor_cores(std::string_view name) {
   return mentions(name, {"tf32", "tensorop", "s1688", "s884", "wmma", "fmha"});
+}
+
+// Of what follows sm__ops_path_tensor_src_ in the name of a metric. Types narrower than 8 bits are counted with those
+// of 8.
+inline DType tensor_operand_type(std::string_view path) {
+  constexpr auto types = std::to_array<std::pair<std::string_view, DType>>({{"bf16", DType::bfloat16},
+                                                                            {"fp16", DType::float16},
+                                                                            {"tf32", DType::tfloat32},
+                                                                            {"fp64", DType::float64},
+                                                                            {"int", DType::int8}});
+  for (const auto& [prefix, dtype] : types) {
+    if (path.starts_with(prefix)) return dtype;
+  }
+  return DType::float8;
 }
 
 inline bool changes_layout(std::string_view name) { return mentions(name, {"nchwtonhwc", "nhwctonchw"}); }

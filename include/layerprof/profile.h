@@ -2,6 +2,7 @@
 // Unless a name says otherwise, a figure is a mean per steady step. An empty optional is unknown, never 0.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -52,6 +53,7 @@ struct Measured {
   std::optional<double> tensor_flops;
   bool coarse = false;   // too short for its samples, or run beside other work
   bool partial = false;  // a sum with modelled figures in it
+  ByteScope bytes = ByteScope::apart;
 
   // Weighted by active cycles.
   std::optional<double> occupancy_percent() const {
@@ -64,6 +66,7 @@ struct Measured {
     add_known(tensor_flops, other.tensor_flops);
     coarse |= other.coarse;
     partial |= other.partial;
+    bytes = std::max(bytes, other.bytes);
     return *this;
   }
 };
@@ -73,9 +76,10 @@ struct Amounts {
   std::optional<double> flops;
   std::optional<double> read_bytes;
   std::optional<double> write_bytes;
+  std::optional<double> summed_bytes;  // where those two were not counted apart
 
   std::optional<double> bytes() const {
-    return read_bytes && write_bytes ? std::optional(*read_bytes + *write_bytes) : std::nullopt;
+    return read_bytes && write_bytes ? std::optional(*read_bytes + *write_bytes) : summed_bytes;
   }
   std::optional<double> intensity() const {
     return flops && bytes() > 0 ? std::optional(*flops / *bytes()) : std::nullopt;
@@ -88,13 +92,16 @@ Amounts amounts_of(const Item& item) {
   Amounts amounts;
   if (item.work) amounts = {item.work->flops, item.work->read_bytes, item.work->write_bytes};
   if (!item.measured) return amounts;
-  return {item.measured->flops ? item.measured->flops : amounts.flops, item.measured->counts.read_bytes,
-          item.measured->counts.write_bytes};
+  const Measured& measured = *item.measured;
+  const auto flops = measured.flops ? measured.flops : amounts.flops;
+  if (measured.bytes == ByteScope::none) return {flops, amounts.read_bytes, amounts.write_bytes};
+  if (measured.bytes == ByteScope::apart) return {flops, measured.counts.read_bytes, measured.counts.write_bytes};
+  return {.flops = flops, .summed_bytes = measured.counts.read_bytes + measured.counts.write_bytes};
 }
 
 // Measured over modelled.
 inline std::optional<double> bytes_ratio(const std::optional<Work>& work, const std::optional<Measured>& measured) {
-  if (!work || !measured || work->bytes() == 0) return std::nullopt;
+  if (!work || !measured || measured->bytes == ByteScope::none || work->bytes() == 0) return std::nullopt;
   return (measured->counts.read_bytes + measured->counts.write_bytes) / work->bytes();
 }
 
@@ -113,10 +120,8 @@ struct Spread {
 
 enum class Bound : std::uint8_t { compute, memory, overhead };
 
-constexpr std::string_view name_of(Bound bound) {
-  constexpr auto names = std::to_array<std::string_view>({"compute", "memory", "overhead"});
-  return names[static_cast<std::size_t>(bound)];
-}
+inline constexpr auto bound_names = std::to_array<std::string_view>({"compute", "memory", "overhead"});
+constexpr std::string_view name_of(Bound bound) { return bound_names[static_cast<std::size_t>(bound)]; }
 
 struct Roof {
   Bound bound = Bound::overhead;
@@ -189,7 +194,7 @@ struct Layer {
   std::optional<CpuUse> cpu;
 
   // In a model on a GPU, whose peaks it cannot be held to.
-  bool computes_on_host() const { return gpu_ns && kernels.empty() && work && work->flops > 0; }
+  bool computes_on_host() const { return gpu_ns && kernels.empty() && busy_ns == 0 && work && work->flops > 0; }
 };
 
 // A layer, or a run of like layers, with everything that it calls.
@@ -239,6 +244,7 @@ struct GpuCounters {
   int steps = 0;                      // that they cover, in whole or in part
   std::optional<double> interval_ns;  // between samples
   std::optional<GpuCounts> idle;      // in the samples in which nothing ran
+  bool from_file = false;             // another tool read them
 };
 
 struct GpuUse {
@@ -292,6 +298,7 @@ struct Model {
   std::int64_t unprofiled_steps = 0;  // those of `steps` that ran bare, and are in no figure but the next
   std::optional<double> unprofiled_ns;
   std::shared_ptr<const Session> session;  // null unless the root is one
+  std::shared_ptr<const Import> source;    // null for a recording
   double total_ns = 0;                     // of all its steps
   double first_step_ns = 0;
   double duration_ns = 0;
@@ -317,6 +324,7 @@ struct Model {
 
   std::vector<Layer> layers;  // in execution order, the root first
   std::vector<TreeRow> tree;
+  std::vector<NamedTime> parts;   // the largest branches of the tree, costliest first
   std::vector<Kind> kinds;        // costliest first
   std::vector<Finding> findings;  // largest saving first
   std::vector<Note> notes;
@@ -326,7 +334,20 @@ struct Model {
   bool is_program() const { return name == program_name; }
   bool is_opaque() const { return is_program() && layers.size() == 1 && !gpu; }
   // Whose time it is, between its operators.
-  std::string_view host() const { return session ? "ONNX Runtime" : is_annotated ? "its own code" : "Python"; }
+  std::string_view host() const {
+    return source         ? std::string_view(source->host)
+           : session      ? "ONNX Runtime"
+           : is_annotated ? "its own code"
+                          : "Python";
+  }
+
+  // Whether its steps were timed one by one, so that it has a spread and a first step.
+  bool has_steps() const { return !source || source->timing <= Timing::steps; }
+  bool is_gpu_only() const { return source && source->gpu_only; }
+  // Of itself or one of its layers.
+  std::optional<double> host_ns(const auto& item) const {
+    return is_gpu_only() ? std::nullopt : std::optional(item.duration_ns - item.gpu_ns.value_or(0));
+  }
 
   // Only for one that has `gpu`.
   double gpu_idle_ns() const { return duration_ns - *gpu_ns - gpu->others_ns; }
@@ -375,6 +396,9 @@ struct Profile {
   std::vector<Function> functions;
   std::vector<StackFrame> frames;                   // empty where no stacks were sampled
   std::map<std::size_t, double> outside_stacks_ns;  // of the samples in no step, by innermost frame
+  std::vector<SampledEvent> sampled;                // of stacks with no times
+
+  bool has_only_stacks() const { return models.empty() && !sampled.empty(); }
 
   std::vector<Note> all_notes() const {
     std::vector<Note> all = notes;

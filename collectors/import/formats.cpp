@@ -1,0 +1,101 @@
+#include "formats.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "json.h"
+
+namespace layerprof::importing {
+namespace {
+
+struct Signs {
+  Format format;
+  std::string_view keys;        // of JSON: the first of any format's that comes decides
+  std::string_view categories;  // likewise, of an event
+  bool (*is_text)(std::string_view) = nullptr;
+};
+
+constexpr std::string_view ort = "ONNX Runtime profile";
+constexpr std::string_view trt = "TensorRT profile";
+
+// Of the texts, those with the surest signs come first.
+constexpr auto formats = std::to_array<Signs>({
+    {{"layerprof recording", Role::recording}, "event"},
+    {{"layerprof report", Role::report, read_report}, "schema_version"},
+    {{"PyTorch trace", Role::timeline, read_kineto},
+     "",
+     "cpu_op python_function user_annotation cuda_runtime cuda_driver kernel gpu_memcpy Operator Kernel Runtime Memcpy "
+     "Trace"},
+    {{ort, Role::timeline, read_onnx_profile}, "", "Session Node"},
+    {{"TensorFlow timeline", Role::timeline, read_tensorflow}, "", "Op"},
+    {{"Paddle trace", Role::timeline, read_paddle_trace},
+     "span_indx span_index ExtraInfo",
+     "ProfileStep Forward OperatorInner CudaRuntime"},
+    {{trt, Role::timeline, read_tensorrt_profile}, "averageMs"},
+    {{"TensorRT layer information", Role::companion, read_tensorrt_layers, trt}, "Layers"},
+    {{"TensorRT metadata", Role::companion, read_tensorrt_device, trt}, "device_information"},
+    {{"Arm NN profile", Role::timeline, read_armnn_json}, "ArmNN"},
+    {{"ONNX model", Role::companion, nullptr, ort},
+     "",
+     "",
+     [](std::string_view text) { return text.starts_with('\x08'); }},
+    {{"Nsight Compute CSV", Role::counts, read_nsight}, "", "", is_nsight},
+    {{"XSP table", Role::timeline, read_xsp}, "", "", is_xsp},
+    {{"Arm NN text", Role::timeline, read_armnn_text}, "", "", is_armnn_text},
+    {{"Paddle summary", Role::timeline, read_paddle_summary}, "", "", is_paddle_summary},
+    {{"perf script text", Role::stacks, read_perf_script}, "", "", is_perf_script},
+    {{"folded stacks", Role::stacks, read_folded}, "", "", is_folded},
+});
+
+const Format* json_format(std::string_view text) {
+  std::map<std::string_view, const Format*> by_key;
+  std::map<std::string_view, const Format*> by_category;
+  for (const auto& [format, keys, categories, is_text] : formats) {
+    for (const auto key : words_in(keys)) by_key[key] = &format;
+    for (const auto category : words_in(categories)) by_category[category] = &format;
+  }
+  // By its colons, so that a quote too many does not mislead it.
+  for (auto colon = text.find(':'); colon != nowhere; colon = text.find(':', colon + 1)) {
+    constexpr std::size_t near = 40;
+    const auto before = trimmed(text.substr(colon - std::min(colon, near), std::min(colon, near)));
+    const auto after = trimmed(text.substr(colon + 1, near));
+    if (before.size() < 2 || !before.ends_with('"')) continue;
+    const auto open = before.rfind('"', before.size() - 2) + 1;
+    const auto key = before.substr(open, before.size() - open - 1);
+    const auto value = after.starts_with('"') ? after.substr(1, after.find('"', 1) - 1) : "";
+    if (key == "cat" && by_category.contains(value)) return by_category[value];
+    if (by_key.contains(key) && (key != "event" || value == "recording")) return by_key[key];
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+const Format* format_of(Input& input) {
+  // Most files show what they are at once.
+  for (const std::size_t bytes : {max_item_bytes / 256, max_item_bytes}) {
+    const auto text = input.peek(bytes).substr(0, bytes);
+    const auto start = json_start(text);
+    const Format* json = start ? json_format(text.substr(*start)) : nullptr;
+    const bool is_only_json = start && trimmed(text.substr(0, *start)).empty();
+    for (const auto& signs : formats) {
+      // Stacks have no header, so other text can look like them.
+      const bool can_be =
+          signs.format.role == Role::stacks ? !start && bytes == max_item_bytes : !(json && is_only_json);
+      if (signs.is_text && can_be && signs.is_text(text)) return &signs.format;
+    }
+    if (json && json->role != Role::recording) input.skip(*start);
+    if (json) return json;
+  }
+  return nullptr;
+}
+
+std::string known_formats() {
+  std::vector<std::string_view> names;
+  for (const auto& signs : formats) {
+    if (signs.format.role != Role::companion) names.push_back(signs.format.name);
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+}  // namespace layerprof::importing

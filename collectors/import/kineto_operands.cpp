@@ -1,0 +1,115 @@
+#include "kineto_operands.h"
+
+namespace layerprof::importing {
+namespace {
+
+// As C++ names them.
+DType tensor_type(std::string_view name) {
+  using enum DType;
+  static const std::map<std::string_view, DType> types{{"float", float32},
+                                                       {"double", float64},
+                                                       {"c10::Half", float16},
+                                                       {"c10::BFloat16", bfloat16},
+                                                       {"bool", boolean},
+                                                       {"long int", int64},
+                                                       {"long", int64},
+                                                       {"long long", int64},
+                                                       {"__int64", int64},
+                                                       {"int", int32},
+                                                       {"short int", int16},
+                                                       {"short", int16},
+                                                       {"signed char", int8},
+                                                       {"unsigned char", uint8},
+                                                       {"short unsigned int", uint16},
+                                                       {"unsigned int", uint32},
+                                                       {"long unsigned int", uint64},
+                                                       {"c10::qint8", qint8},
+                                                       {"c10::quint8", quint8},
+                                                       {"c10::qint32", qint32},
+                                                       {"c10::complex<float>", complex64},
+                                                       {"c10::complex<double>", complex128}};
+  const auto found = types.find(name);
+  return found != types.end() ? found->second : name.starts_with("c10::Float8") ? float8 : unknown;
+}
+
+Value scalar_in(std::string_view text) {
+  if (text == "True" || text == "False") return {std::int64_t{text == "True"}};
+  const auto number = number_in(text);
+  if (!number || *number != std::floor(*number) || std::abs(*number) > 0x1p62) return {};
+  return {static_cast<std::int64_t>(*number)};
+}
+
+Value tensor_in(DType dtype, Json sizes, Json steps) {
+  auto shape = sizes.shape();
+  if (!shape) return {Tensor{.dtype = dtype, .storage = Storage::unknown}};
+  auto strides = steps.shape().value_or(Shape());
+  if (strides.size() != shape->size()) strides.clear();
+  return {Tensor{dtype, std::move(*shape), std::move(strides)}};
+}
+
+Value operand_in(std::string_view type, Json sizes, Json strides, std::string_view concrete, DType listed_type) {
+  Values items;
+  if (sizes.at(0).is_list()) {
+    for (std::size_t at = 0; at < sizes.size(); ++at)
+      items.push_back(tensor_in(listed_type, sizes.at(at), strides.at(at)));
+    return {std::move(items)};
+  }
+  if (const DType dtype = tensor_type(type); dtype != DType::unknown || sizes.size() > 0)
+    return tensor_in(dtype, sizes, strides);
+  // A list whose items were not recorded is no empty one, and not None.
+  if (concrete.empty() && type.ends_with("List")) return {Values(1)};
+  if (!concrete.starts_with('[')) return scalar_in(concrete);
+  for (const auto word : words_in(concrete, "[], ")) items.push_back(scalar_in(word));
+  return {std::move(items)};
+}
+
+void add_to_key(Json json, std::string& key, int depth = 0) {
+  if (json.is_list()) {
+    key += '[';
+    if (depth < 3) json.for_each([&](Json item) { add_to_key(item, key, depth + 1); });
+  } else if (const auto text = json.text(); depth == 1) {
+    key += text;
+  } else {
+    const auto size = json.whole().value_or(-1);
+    key.append(reinterpret_cast<const char*>(&size), sizeof size);
+  }
+  key += ',';
+}
+
+}  // namespace
+
+Timeline::Id KinetoOperands::of(Json arguments) {
+  Json sizes;
+  Json types;
+  Json strides;
+  Json concrete;
+  arguments.for_each_member([&](std::string_view key, Json value) {
+    if (key == "Input Dims" || key == "Input dims") sizes = value;
+    if (key == "Input type") types = value;
+    if (key == "Input Strides") strides = value;
+    if (key == "Concrete Inputs") concrete = value;
+  });
+  if (!sizes.is_list()) return 0;
+  has_types_ |= types.size() > 0;
+  has_numbers_ |= concrete.size() > 0;
+  // A list's tensors have no type. They are nearly always of that of the operator before.
+  bool has_list = false;
+  sizes.for_each([&](Json each) { has_list |= each.at(0).is_list(); });
+  key_.assign(1, static_cast<char>(has_list ? last_type_ : DType::unknown));
+  for (const Json part : {sizes, types, strides, concrete}) add_to_key(part, key_);
+  auto found = known_.find(key_);
+  if (found == known_.end()) {
+    const DType own_type = tensor_type(types.at(0).text());
+    Values values;
+    values.reserve(sizes.size());
+    for (std::size_t at = 0; at < sizes.size(); ++at) {
+      values.push_back(operand_in(types.at(at).text(), sizes.at(at), strides.at(at), concrete.at(at).text(),
+                                  own_type == DType::unknown ? last_type_ : own_type));
+    }
+    found = known_.emplace(key_, Known{timeline_.add(std::move(values)), own_type}).first;
+  }
+  if (found->second.first_type != DType::unknown) last_type_ = found->second.first_type;
+  return found->second.id;
+}
+
+}  // namespace layerprof::importing

@@ -1,0 +1,141 @@
+// The profiles of ONNX Runtime.
+#include "layerprof/error.h"
+#include "layerprof/text.h"
+#include "layout.h"
+#include "onnxruntime/nodes.h"
+#include "readers.h"
+
+namespace layerprof::importing {
+namespace {
+
+using onnx::Graph;
+
+// Stands in for the optimised graph, which a profile lacks. A node that ran as it is in the model, or in a blocked
+// layout, has its operands and attributes; any other has none, and is known by its shapes alone.
+Graph graph_that_ran(const Graph& model, const onnx::RuntimeProfile& profile) {
+  Graph ran{.constants = model.constants, .aliases = model.aliases};
+  std::set<std::string_view> seen;
+  for (const auto& [tid, runs] : profile.runs) {
+    for (const auto& [start_ns, run] : runs) {
+      for (const auto& each : run.kernels) {
+        const onnx::Kernel& kernel = *each.kernel;
+        if (seen.insert(kernel.name).second)
+          ran.nodes.push_back({kernel.name, kernel.type, onnx::is_blocked(kernel) ? "com.microsoft.nchwc" : ""});
+      }
+    }
+  }
+  const auto origins = onnx::find_origins(model, ran);
+  for (std::size_t at = 0; at < ran.nodes.size(); ++at) {
+    const auto part = origins.main_part(model, at);
+    if (!part) continue;
+    onnx::Node& node = ran.nodes[at];
+    const onnx::Node& original = model.nodes[*part];
+    const bool is_same = node.name == original.name ? node.type == original.type : !node.domain.empty();
+    // The optimiser folds the transposes of these into their attributes and weights.
+    if (!is_same || node.type == "MatMul" || node.type == "Gemm") continue;
+    node = {node.name,       node.type,        node.domain.empty() ? original.domain : node.domain,
+            original.inputs, original.outputs, original.integers,
+            original.texts};
+  }
+  return ran;
+}
+
+// As ONNX Runtime names those that have no name.
+Graph with_names(Graph model) {
+  for (std::size_t at = 0; at < model.nodes.size(); ++at) {
+    if (model.nodes[at].name.empty()) model.nodes[at].name = fmt::format("{}_{}", model.nodes[at].type, at);
+  }
+  return model;
+}
+
+class RunWriter {
+ public:
+  RunWriter(Timeline& timeline, const onnx::Layers& layers, std::int64_t tid)
+      : timeline_(timeline), layers_(layers), layout_(timeline, tid) {}
+
+  void write(const Span& root, const onnx::ModelRun& run) {
+    const auto move_to = [&](std::int64_t time_ns) { layout_.move_to(std::min(time_ns, run.end_ns)); };
+    auto kernel = run.kernels.begin();
+    move_to(run.start_ns);
+    layout_.open(root);
+    onnx::play_nodes(layers_, run,
+                     {[&](std::int64_t time_ns, const Span& span, const Values* inputs) {
+                        move_to(time_ns);
+                        layout_.open(span, id_of(inputs));
+                        if (span.kind == SpanKind::op) launch(*kernel++);
+                      },
+                      [&](std::int64_t time_ns, const Values* outputs) {
+                        move_to(time_ns);
+                        layout_.close(id_of(outputs));
+                      }});
+    move_to(run.end_ns);
+    layout_.close_to(0);
+  }
+
+ private:
+  Timeline::Id id_of(const Values* values) {
+    auto& id = ids_[values];
+    if (values && id == 0) id = timeline_.add(*values);
+    return id;
+  }
+
+  void launch(const onnx::KernelRun& kernel) {
+    if (kernel.work.empty()) return;
+    const auto correlation = layout_.launch(kernel.work.front().routine->action);
+    for (GpuWork work : kernel.work) {
+      work.correlation = correlation;
+      timeline_.work.push_back(std::move(work));
+    }
+    layout_.pass(kernel.end_ns == kernel.start_ns ? 1 : 0);
+  }
+
+  Timeline& timeline_;
+  const onnx::Layers& layers_;
+  Layout layout_;
+  std::map<const Values*, Timeline::Id> ids_;
+};
+
+}  // namespace
+
+void read_onnx_profile(Input& input, Gathered& into) {
+  const onnx::RuntimeProfile profile = onnx::read_profile(input);
+  if (profile.runs.empty()) throw Error("it has no run; run the session before end_profiling");
+  Timeline& timeline = into.timelines.emplace_back();
+  timeline.import.host = "ONNX Runtime";
+  timeline.has_shapes = true;
+  timeline.threads = profile.threads;
+  timeline.notes = profile.damage;
+  Graph model = with_names(into.model.value_or(Graph{}));
+  Graph ran = graph_that_ran(model, profile);
+  const bool is_blocked = std::ranges::any_of(ran.nodes, [](auto& node) { return node.domain.ends_with("nchwc"); });
+  const auto origins = onnx::find_origins(model, ran);
+  const bool fits =
+      4 * std::ranges::count_if(origins.parts, [](auto& parts) { return !parts.empty(); }) >= std::ssize(ran.nodes);
+  const onnx::Layers layers(fits ? std::move(model) : Graph{}, fits ? std::optional(std::move(ran)) : std::nullopt,
+                            profile);
+  const auto instance = std::ssize(into.timelines);
+  const Span root = layers.root({SpanKind::layer, into.name, std::string(session_type), "", instance});
+  timeline.others.emplace_back(EngineSession{instance, into.name, profile.load_ns, profile.optimise_ns});
+  for (const auto& [tid, runs] : profile.runs) {
+    RunWriter writer(timeline, layers, tid);
+    for (const auto& [start_ns, run] : runs) writer.write(root, run);
+  }
+
+  if (!fits) {
+    timeline.note("session_graph_unknown",
+                  fmt::format("{}, so nodes are known by their names and shapes alone{}.",
+                              into.model ? "The model file is not the one that was profiled"
+                                         : "No model file was given beside the profile",
+                              is_blocked ? ", and flops include the channels that a blocked layout pads" : ""));
+  }
+  if (profile.nodes_without_run > 0) {
+    timeline.note(
+        "session_nodes_lost",
+        fmt::format("Left out: the last {}, whose run has no end. ONNX Runtime stops at its cap of a million events.",
+                    counted(static_cast<double>(profile.nodes_without_run), "node")));
+  }
+  if (profile.is_parallel) timeline.note("session_parallel", std::string(onnx::parallel_warning));
+  timeline.note("tracer_overhead", "ONNX Runtime's profiler slows each node, and a small model up to twofold.");
+}
+
+}  // namespace layerprof::importing

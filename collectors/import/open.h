@@ -1,0 +1,18 @@
+// Opens what `report` is given: a recording, or other tools' files, told apart by their content.
+#pragma once
+
+#include <filesystem>
+#include <variant>
+#include <vector>
+
+#include "layerprof/profile.h"
+
+namespace layerprof::importing {
+
+// layerprof's own reports are Profiles already, but for what is worked out from their layers.
+using Opened = std::variant<EventSource, std::vector<Profile>>;
+
+// Each is a file, a folder of files, a run's folder or its recording, or "-". Throws Error, which names the file.
+Opened open_inputs(const std::vector<std::filesystem::path>& paths);
+
+}  // namespace layerprof::importing

@@ -63,7 +63,8 @@ Json amounts_json(const Item& item) {
           {"matmul_flops", known(item.work, [](const Work& work) { return whole(work.matmul_flops); })},
           {"dram_read_bytes", known(amounts.read_bytes, whole)},
           {"dram_write_bytes", known(amounts.write_bytes, whole)},
-          {"dram_bytes", known(amounts.bytes(), whole)},
+          {"dram_bytes", amounts.read_bytes ? whole(std::round(*amounts.read_bytes) + std::round(*amounts.write_bytes))
+                                            : known(amounts.summed_bytes, whole)},
           {"bytes_source", source(amounts.bytes().has_value(), measured && measured->bytes != ByteScope::none)},
           {"flops_source", source(amounts.flops.has_value(), measured && measured->flops)},
           {"flops_per_byte", known(amounts.intensity())},

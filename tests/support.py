@@ -13,6 +13,7 @@ import jsonschema
 ROOT = Path(__file__).resolve().parents[1]
 LAYERPROF = os.environ.get("LAYERPROF", str(ROOT / "build" / "bin" / "layerprof"))
 PROGRAMS = ROOT / "tests" / "programs"
+SAMPLES = ROOT / "tests" / "fixtures" / "profiles"
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
 PREAMBLE = "import os, sys, time, torch\nfrom torch import nn\nfrom torch.profiler import record_function\n"
 
@@ -74,6 +75,9 @@ class Runner:
     def error(self, *arguments):
         (line,) = self(*arguments, status=2).stderr.splitlines()
         return line
+
+    def read(self, *arguments):
+        return Report(self("report", *arguments, "--format", "json").stdout)
 
     def saved(self):
         return Report((self.out / "report.json").read_text())

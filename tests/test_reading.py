@@ -65,6 +65,16 @@ def test_format_4_opens_whole(runner):
     assert (report.layers("net")["fc"]["calls"], report.layers("own")["inner"]["flops"]) == (1, 7)
 
 
+def test_format_5_opens_whole(runner):
+    assert opened_whole(runner, 5).layers()["fc"]["flops"] == 128
+    imported = {path.stem: runner.read(path) for path in (FIXTURES / "imported-v5").iterdir()}
+    assert (imported["tensorrt"].model()["steps"], imported["paddle"].layers()["matmul"]["calls"]) == (4, 4)
+    assert (imported["nsight"].layers()["net.conv"]["flops"], imported["stacks"]["sampled_events"][0]["weight"]) == (
+        8000,
+        100,
+    )
+
+
 def test_a_newer_format_is_refused_by_name(runner, recording):
     data = bytearray(recording.read_bytes())
     data[8] = 99

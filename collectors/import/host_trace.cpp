@@ -24,14 +24,14 @@ void read_sizes(Json list, Shape& sizes) {
 
 TraceEvent::TraceEvent(Json event) {
   event.for_each_member([&](std::string_view key, Json value) {
-    if (key == "ph") phase = value.text();
-    if (key == "cat") category = value.text();
-    if (key == "name") name = value.text();
-    if (key == "pid") pid = value;
-    if (key == "tid") tid = value;
-    if (key == "ts") start = value;
-    if (key == "dur") duration = value;
-    if (key == "args") arguments = value;
+    if (is_key(key, "ph")) phase = value.text();
+    if (is_key(key, "cat")) category = value.text();
+    if (is_key(key, "name")) name = value.text();
+    if (is_key(key, "pid")) pid = value;
+    if (is_key(key, "tid")) tid = value;
+    if (is_key(key, "ts")) start = value;
+    if (is_key(key, "dur")) duration = value;
+    if (is_key(key, "args")) arguments = value;
   });
 }
 

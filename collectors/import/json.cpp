@@ -19,6 +19,30 @@ std::optional<Shape> Json::shape() const {
   return is_list() && elements < 0x1p62 ? std::optional(std::move(sizes)) : std::nullopt;
 }
 
+namespace {
+
+template <int depth>
+void add_value_to_key(const rapidjson::Value& value, std::string& key) {
+  if (value.IsUint64()) {
+    auto rest = value.GetUint64();
+    for (; rest >= 0x80; rest >>= 7U) key.push_back(static_cast<char>(rest | 0x80U));
+    key.push_back(static_cast<char>(rest));
+  } else if (value.IsString() && value.GetStringLength() > 0) {
+    key.append(value.GetString(), value.GetStringLength());
+  } else if (value.IsNumber()) {
+    key += std::to_string(value.GetDouble());
+  } else if constexpr (depth > 0) {
+    if (!value.IsArray()) return key.push_back('?');
+    key.push_back('[');
+    for (const auto* item = value.Begin(); item != value.End(); ++item) add_value_to_key<depth - 1>(*item, key);
+  }
+  key.push_back(value.IsArray() ? ']' : ',');
+}
+
+}  // namespace
+
+void Json::add_to_key(std::string& key) const { value_ ? add_value_to_key<3>(*value_, key) : key.push_back('?'); }
+
 // Events are small and many, so they are parsed in memory that is used again.
 struct JsonParser::State {
   using Pool = rapidjson::MemoryPoolAllocator<>;

@@ -17,6 +17,11 @@
 
 namespace layerprof::importing {
 
+// As ==, which for so many short keys costs too much where it is not inlined.
+[[gnu::always_inline]] inline bool is_key(std::string_view text, std::string_view key) {
+  return text.size() == key.size() && __builtin_memcmp(text.data(), key.data(), key.size()) == 0;
+}
+
 // Valid until its parser is used again.
 class Json {
  public:
@@ -55,7 +60,8 @@ class Json {
 
   template <typename Visit>
   void for_each(Visit&& visit) const {
-    for (std::size_t index = 0; index < size(); ++index) visit(at(index));
+    if (!is_list()) return;
+    for (const auto* item = value_->Begin(); item != value_->End(); ++item) visit(Json(*item));
   }
 
   // Calls visit(key, value), also for keys that repeat.
@@ -63,16 +69,19 @@ class Json {
   void for_each_member(Visit&& visit) const {
     if (!is_object()) return;
     for (auto member = value_->MemberBegin(); member != value_->MemberEnd(); ++member)
-      visit(Json(member->name).text(), Json(member->value));
+      visit(std::string_view(member->name.GetString(), member->name.GetStringLength()), Json(member->value));
   }
 
   Json operator[](std::string_view key) const {
     if (!is_object()) return {};
     for (auto member = value_->MemberBegin(); member != value_->MemberEnd(); ++member) {
-      if (std::string_view(member->name.GetString(), member->name.GetStringLength()) == key) return Json(member->value);
+      if (is_key({member->name.GetString(), member->name.GetStringLength()}, key)) return Json(member->value);
     }
     return {};
   }
+
+  // Adds bytes that tell apart lists of texts and sizes, up to three deep.
+  void add_to_key(std::string& key) const;
 
   // Nothing unless it is a list of sizes that a tensor could have.
   std::optional<Shape> shape() const;

@@ -12,12 +12,12 @@ class KinetoReader {
   explicit KinetoReader(Timeline& timeline) : timeline_(timeline) {}
 
   void add(const TraceEvent& event) {
-    if (event.name == "[memory]") add_memory(event);
-    if (event.phase != "X") return;
+    if (is_key(event.name, "[memory]")) add_memory(event);
+    if (!is_key(event.phase, "X")) return;
     const auto is = [&](std::string_view today, std::string_view in_2020) {
-      return event.category == today || event.category == in_2020;
+      return is_key(event.category, today) || is_key(event.category, in_2020);
     };
-    if (event.category == "python_function") return add_python(event);
+    if (is_key(event.category, "python_function")) return add_python(event);
     if (is("cpu_op", "Operator")) return add_operator(event);
     if (event.category == "user_annotation") return add_range(event);
     const Json correlation = event.arguments["correlation"];

@@ -63,19 +63,6 @@ Value operand_in(std::string_view type, Json sizes, Json strides, std::string_vi
   return {std::move(items)};
 }
 
-void add_to_key(Json json, std::string& key, int depth = 0) {
-  if (json.is_list()) {
-    key += '[';
-    if (depth < 3) json.for_each([&](Json item) { add_to_key(item, key, depth + 1); });
-  } else if (const auto text = json.text(); depth == 1) {
-    key += text;
-  } else {
-    const auto size = json.whole().value_or(-1);
-    key.append(reinterpret_cast<const char*>(&size), sizeof size);
-  }
-  key += ',';
-}
-
 }  // namespace
 
 Timeline::Id KinetoOperands::of(Json arguments) {
@@ -84,10 +71,10 @@ Timeline::Id KinetoOperands::of(Json arguments) {
   Json strides;
   Json concrete;
   arguments.for_each_member([&](std::string_view key, Json value) {
-    if (key == "Input Dims" || key == "Input dims") sizes = value;
-    if (key == "Input type") types = value;
-    if (key == "Input Strides") strides = value;
-    if (key == "Concrete Inputs") concrete = value;
+    if (is_key(key, "Input Dims") || is_key(key, "Input dims")) sizes = value;
+    if (is_key(key, "Input type")) types = value;
+    if (is_key(key, "Input Strides")) strides = value;
+    if (is_key(key, "Concrete Inputs")) concrete = value;
   });
   if (!sizes.is_list()) return 0;
   has_types_ |= types.size() > 0;
@@ -96,7 +83,7 @@ Timeline::Id KinetoOperands::of(Json arguments) {
   bool has_list = false;
   sizes.for_each([&](Json each) { has_list |= each.at(0).is_list(); });
   key_.assign(1, static_cast<char>(has_list ? last_type_ : DType::unknown));
-  for (const Json part : {sizes, types, strides, concrete}) add_to_key(part, key_);
+  for (const Json part : {sizes, types, strides, concrete}) part.add_to_key(key_);
   auto found = known_.find(key_);
   if (found == known_.end()) {
     const DType own_type = tensor_type(types.at(0).text());

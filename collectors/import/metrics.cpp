@@ -88,8 +88,12 @@ class Reading {
   }
 
   bool may_use_tensor_cores(std::string_view kernel) const {
-    const auto use = first_of({"sm__inst_executed_pipe_tensor.sum", "smsp__inst_executed_pipe_tensor.sum",
-                               "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active",
+    // From Ampere on, that pipe also runs plain half-precision instructions, which are counted for each of 32 threads.
+    const auto plain = first_of(
+        {"sm__sass_thread_inst_executed_op_hfma_pred_on.sum", "smsp__sass_thread_inst_executed_op_hfma_pred_on.sum"});
+    if (const auto issued = first_of({"sm__inst_executed_pipe_tensor.sum", "smsp__inst_executed_pipe_tensor.sum"}))
+      return *issued > 0 && !(plain && std::abs(*issued - *plain / 32) <= 0.01 * *issued);
+    const auto use = first_of({"sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active",
                                "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"});
     if (use) return *use > 0;
     // With no counter to tell, only a product that says it is in plain float32 is known not to.

@@ -26,11 +26,11 @@ Graph graph_that_ran(const Graph& model, const onnx::RuntimeProfile& profile) {
   }
   const auto origins = onnx::find_origins(model, ran);
   for (std::size_t at = 0; at < ran.nodes.size(); ++at) {
-    const auto part = origins.main_part(model, at);
+    const auto part = origins.main_parts[at];
     if (!part) continue;
     onnx::Node& node = ran.nodes[at];
     const onnx::Node& original = model.nodes[*part];
-    const bool is_same = node.name == original.name ? node.type == original.type : !node.domain.empty();
+    const bool is_same = onnx::is_unchanged(node, original) || !node.domain.empty();
     // The optimiser folds the transposes of these into their attributes and weights.
     if (!is_same || node.type == "MatMul" || node.type == "Gemm") continue;
     node = {node.name,       node.type,        node.domain.empty() ? original.domain : node.domain,

@@ -27,8 +27,11 @@ class XspReader {
     const double flops = figure("layer_flops");
     GpuCounts counts{figure("layer_dram_read_bytes"), figure("layer_dram_write_bytes")};
     const double occupancy = figure("layer_achieved_occupancy (%)") / 100;
-    // XSP has 0 for what it did not measure. Occupancy comes from counters alone, so with it the others do too.
-    const bool has_figures = counts.read_bytes + counts.write_bytes > 0;
+    // XSP has 0 for what it did not measure, and layerprof n/a. Occupancy comes from counters alone, so with it the
+    // others do too.
+    const bool means_zero = lowered(rows_[rows_.column("layer_achieved_occupancy (%)")]) == "n/a" &&
+                            rows_.number(rows_.column("layer_flops"));
+    const bool has_figures = counts.read_bytes + counts.write_bytes > 0 || means_zero;
     const bool is_measured = gpu_ns > 0 && (occupancy > 0 || (flops > 0 && !has_figures));
     layout_.enter(scopes_in(name));
     const auto depth = layout_.depth();

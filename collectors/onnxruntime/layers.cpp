@@ -89,8 +89,10 @@ std::optional<std::size_t> Layers::node_of(const Kernel& kernel) {
   return node;
 }
 
-// Where its contractions are, which take its time; else where most of its parts are.
+// Where it was; else where its contractions are, which take its time; else where most of its parts are.
 std::optional<Layers::Path> Layers::home_of(std::size_t node) const {
+  const Node& main = original_.nodes[*origins_.main_parts[node]];
+  if (is_unchanged(optimised_.nodes[node], main)) return scopes_of(main);
   std::optional<Path> common;
   std::optional<Path> commonest;
   std::map<std::string, int> votes;
@@ -132,7 +134,7 @@ void Layers::place_run(const ModelRun& run) {
       if (is_new && !prepares(kernel.name)) put_beside(place, last);
     } else {
       if (is_new) {
-        const auto main = *origins_.main_part(original_, *place.node);
+        const auto main = *origins_.main_parts[*place.node];
         place.path = home_of(*place.node).value_or(Path{{name_of(original_.nodes[main], main), kernel.type}});
       }
       last = &place.path;

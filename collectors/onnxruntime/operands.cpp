@@ -81,7 +81,7 @@ Operands::Operands(const Graph& original, const Graph& optimised, const Origins&
 }
 
 const Node* Operands::main_part(std::size_t node) const {
-  const auto part = origins_.main_part(original_, node);
+  const auto part = origins_.main_parts[node];
   return part ? &original_.nodes[*part] : nullptr;
 }
 

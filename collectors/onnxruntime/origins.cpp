@@ -198,7 +198,16 @@ class Matcher {
         if (origins.parts[at].empty() && !only_converts(after_.nodes[at])) origins.parts[at] = origins.parts[reader];
       }
     }
+    for (std::size_t at = 0; at < after_.nodes.size(); ++at)
+      origins.main_parts.push_back(main_part(after_.nodes[at], origins.parts[at]));
     return origins;
+  }
+
+  Index main_part(const Node& node, const std::vector<std::size_t>& parts) const {
+    const auto rank = [&](std::size_t part) {
+      return std::pair(is_unchanged(node, before_.nodes[part]), contracts(before_.nodes[part]));
+    };
+    return parts.empty() ? Index() : std::ranges::max(parts, {}, rank);
   }
 
   const Graph& before_;
@@ -215,12 +224,6 @@ class Matcher {
 bool contracts(const Node& node) {
   return std::ranges::any_of(std::array{"Conv", "MatMul", "Gemm", "Attention", "Einsum", "LSTM", "GRU", "RNN"},
                              [&](const char* word) { return node.type.find(word) != std::string::npos; });
-}
-
-std::optional<std::size_t> Origins::main_part(const Graph& original, std::size_t node) const {
-  if (parts[node].empty()) return std::nullopt;
-  const auto found = std::ranges::find_if(parts[node], [&](auto part) { return contracts(original.nodes[part]); });
-  return found == parts[node].end() ? parts[node].front() : *found;
 }
 
 Origins find_origins(const Graph& original, const Graph& optimised) { return Matcher(original, optimised).run(); }

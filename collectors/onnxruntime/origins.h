@@ -18,11 +18,15 @@ struct Origins {
   // For each node of the model that does no work any more: the optimised node that took it in, if one did.
   std::map<std::size_t, std::optional<std::size_t>> folded;
 
-  // Of an optimised node: its first contraction, else its first part.
-  std::optional<std::size_t> main_part(const Graph& original, std::size_t node) const;
+  // For each optimised node: the part whose name and type it kept, else its first contraction, else its first part.
+  std::vector<std::optional<std::size_t>> main_parts;
 };
 
 Origins find_origins(const Graph& original, const Graph& optimised);
+
+inline bool is_unchanged(const Node& ran, const Node& original) {
+  return !ran.name.empty() && ran.name == original.name && ran.type == original.type;
+}
 
 // Whether it multiplies matrices or convolves.
 bool contracts(const Node& node);

@@ -13,6 +13,7 @@ from against_perf import counters, perf
 from architectures import WORKLOADS
 from engines import annotations, onnx
 from harness import LAYERPROF, STEADY_HEAP, Worker, alternate, print_table, ratio_text
+from traces import traces
 
 
 def overhead(rounds: int) -> None:
@@ -98,7 +99,7 @@ def advice(rounds: int) -> None:
 def main() -> None:
     benchmarks = {
         function.__name__: function
-        for function in (overhead, accuracy, roofs, advice, counters, perf, onnx, annotations)
+        for function in (overhead, accuracy, roofs, advice, counters, perf, onnx, annotations, traces)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=benchmarks)

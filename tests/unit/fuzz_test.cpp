@@ -1,5 +1,5 @@
-// Seeded mutation of the frozen recordings, through the reader, every aggregator and every exporter. It is at its best
-// under the sanitize preset. LAYERPROF_FUZZ_ROUNDS makes it longer.
+// Seeded mutation of the frozen recordings and the sample profiles, through the readers, every aggregator and every
+// exporter. It is at its best under the sanitize preset. LAYERPROF_FUZZ_ROUNDS makes it longer.
 #include <cmath>
 #include <random>
 #include <set>
@@ -7,6 +7,7 @@
 
 #include "aggregators/aggregate.h"
 #include "catch.h"
+#include "collectors/import/open.h"
 #include "collectors/recording/encoder.h"
 #include "collectors/recording/json_lines.h"
 #include "exporters/export.h"
@@ -76,9 +77,13 @@ class Mutator {
 template <typename Open>
 bool reports(Open&& open) {
   Profile profile;
+  bool is_analysed = false;
   try {
-    const EventSource source = open();
-    profile = aggregate(source, survey(source, {.peak_flops = 1e9, .peak_bandwidth = 1e9}));
+    importing::Opened opened = open();
+    const auto* source = std::get_if<EventSource>(&opened);
+    is_analysed = source != nullptr;
+    profile = source ? aggregate(*source, survey(*source, {.peak_flops = 1e9, .peak_bandwidth = 1e9}))
+                     : merge_reports(std::get<std::vector<Profile>>(std::move(opened)));
   } catch (const Error&) {
     return false;
   }
@@ -94,9 +99,9 @@ bool reports(Open&& open) {
       if (layer.work) REQUIRE(std::isfinite(layer.work->flops + layer.work->bytes()));
       if (layer.roof) REQUIRE((std::isfinite(layer.roof->roofline_ns) && layer.roof->roofline_ns >= 0));
     }
-    REQUIRE(sum_ns == Approx(model.duration_ns));
+    if (is_analysed) REQUIRE(sum_ns == Approx(model.duration_ns));
   }
-  return !profile.models.empty();
+  return !profile.models.empty() || !profile.sampled.empty();
 }
 
 // Of each format version.
@@ -176,20 +181,63 @@ TEST_CASE("fuzz: wrong records that pass their checks") {
   });
 }
 
+void write_changed(const std::string& text, const fs::path& path, Mutator& mutator) {
+  std::vector<std::string> lines;
+  std::istringstream in(text);
+  for (std::string line; std::getline(in, line);) lines.push_back(line);
+  mutator.change_list(lines, [&](std::string& line) {
+    constexpr auto numbers =
+        std::to_array({"0", "-1", "4611686018427387904", "2305843009213693", "1e29", "1e308", "null", "[]", "\"\""});
+    const auto start = line.find_first_of("0123456789", mutator.below(line.size() + 1));
+    if (start == std::string::npos || mutator.below(4) == 0) return mutator.change_bytes(line);
+    line.replace(start, line.find_first_not_of("0123456789", start) - start, numbers[mutator.below(numbers.size())]);
+  });
+  std::ofstream out(path, std::ios::binary);
+  for (const auto& line : lines) out << line << '\n';
+}
+
+TEST_CASE("fuzz: the files of other tools") {
+  const fs::path samples = LAYERPROF_FIXTURES "/profiles";
+  // The first of each is changed.
+  std::vector<std::vector<fs::path>> inputs{{samples / "tensorrt-layers.json", samples / "tensorrt.json"},
+                                            {samples / "net.onnx", samples / "onnxruntime.json"},
+                                            {samples / "onnxruntime.json", samples / "net.onnx"},
+                                            {samples / "nsight.csv", samples / "kineto.json"}};
+  for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(samples), {})) {
+    if (file.filename() != "README.md" && file != inputs[0][0] && file != inputs[1][0]) inputs.push_back({file});
+  }
+  for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(LAYERPROF_FIXTURES "/imported-v5"), {}))
+    inputs.push_back({file});
+  const Scratch reports_folder;
+  for (const auto& fixture : {fixtures()[1], fixtures()[2], fixtures()[3]}) {
+    const EventSource source = recording::open_recording(fixture);
+    std::ofstream out(inputs.emplace_back(1, reports_folder.path() / fixture.filename()).front());
+    write_json(aggregate(source, survey(source, {})), out);
+  }
+  for (auto paths : inputs) {
+    CAPTURE(paths);
+    const Scratch scratch;
+    const std::string text = read_file(std::exchange(paths.front(), scratch.path() / "input"));
+    unsigned reported = 0;
+    for (unsigned seed = 0; seed < rounds() / 4; ++seed) {
+      CAPTURE(seed);
+      Mutator mutator(seed);
+      if (text.starts_with('\x08')) {
+        std::string bytes = text;
+        mutator.change_bytes(bytes);
+        std::ofstream(paths.front(), std::ios::binary) << bytes;
+      } else {
+        write_changed(text, paths.front(), mutator);
+      }
+      reported += reports([&] { return importing::open_inputs(paths); }) ? 1 : 0;
+    }
+    CHECK(reported > 0);
+  }
+}
+
 TEST_CASE("fuzz: JSON lines") {
   fuzz([&](const fs::path& fixture, const Scratch& scratch, Mutator& mutator) {
-    std::vector<std::string> lines;
-    std::ifstream in(fixture.string() + ".jsonl");
-    for (std::string line; std::getline(in, line);) lines.push_back(line);
-    mutator.change_list(lines, [&](std::string& line) {
-      constexpr auto numbers = std::to_array({"0", "-1", "4611686018427387904", "1e308", "null", "[]", "\"\""});
-      const auto start = line.find_first_of("0123456789", mutator.below(line.size() + 1));
-      if (start == std::string::npos) return mutator.change_bytes(line);
-      line.replace(start, line.find_first_not_of("0123456789", start) - start, numbers[mutator.below(numbers.size())]);
-    });
-    std::ofstream out(scratch.path() / "lines");
-    for (const auto& line : lines) out << line << '\n';
-    out.close();
+    write_changed(read_file(fixture.string() + ".jsonl"), scratch.path() / "lines", mutator);
     return reports([&] { return recording::open_json_lines(scratch.path() / "lines"); });
   });
 }
@@ -199,7 +247,8 @@ TEST_CASE("fuzz: every kind of formula on arguments that make no sense") {
   std::istringstream listed(
       "add sum layer_norm batch_norm max_pool2d adaptive_avg_pool2d zeros copy_ embedding embedding_bag index_put_ "
       "scatter upsample_bilinear2d where linear addmm conv2d convolution conv_transpose2d dropout lstm quantized_lstm "
-      "scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd");
+      "scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd "
+      "arange cat pad repeat topk max index gather matmul full avg_pool3d index_select");
   for (std::string name; listed >> name;) names.push_back("aten::" + name);
   for (unsigned seed = 0; seed < rounds(); ++seed) {
     CAPTURE(seed);
@@ -210,11 +259,15 @@ TEST_CASE("fuzz: every kind of formula on arguments that make no sense") {
       events.emplace_back(Begin{++time_ns, std::make_shared<Span>(Span{.name = name})});
       events.emplace_back(Begin{++time_ns, std::make_shared<Span>(Span{SpanKind::op, name}),
                                 std::make_shared<Values>(mutator.values(mutator.below(18)))});
-      events.emplace_back(End{++time_ns, std::make_shared<Values>(mutator.values(mutator.below(3)))});
+      // Half are as in a trace, which has no results.
+      events.emplace_back(
+          End{++time_ns, seed % 2 == 0 ? nullptr : std::make_shared<Values>(mutator.values(mutator.below(3)))});
       events.emplace_back(End{++time_ns});
     }
     events.emplace_back(End{++time_ns});
-    REQUIRE(reports([&] { return [&](const EventSink& sink) { std::for_each(events.begin(), events.end(), sink); }; }));
+    REQUIRE(reports([&] {
+      return EventSource([&](const EventSink& sink) { std::for_each(events.begin(), events.end(), sink); });
+    }));
   }
 }
 

@@ -1,0 +1,169 @@
+"""The formats that hold sums and no timeline."""
+
+import csv
+import json
+
+import pytest
+
+from support import ROOT, SAMPLES, Trace
+
+
+def figures(item, *keys):
+    return tuple(item[key] for key in keys)
+
+
+def test_tensorrt_fusions_stay_whole(runner):
+    report = runner.read(SAMPLES / "tensorrt.json")
+    model = report.model()
+    assert figures(model, "duration_us", "steps", "spread", "cpu_duration_us", "flops") == (10_000, 4, None, None, None)
+    assert [figures(layer, "type", "depth", "duration_us") for layer in model["layers"][1:]] == [
+        ("Reformat", 1, 1000),
+        ("scope", 1, 0),
+        ("fused", 2, 6000),
+        ("scope", 1, 0),
+        ("fused", 2, 3000),
+    ]
+    assert figures(report["totals"], "kernel_time_us", "op_time_us") == (40_000, None)
+    assert "busy" not in runner("report", SAMPLES / "tensorrt.json").stdout
+
+
+def test_tensorrt_layer_information_gives_flops(runner):
+    layers = runner.read(SAMPLES / "tensorrt-layers.json", SAMPLES / "tensorrt.json").layers()
+    assert figures(layers["/head/Conv + /head/Relu"], "type", "matmul_flops", "dram_bytes") == (
+        "fused Convolution",
+        147_456,
+        2 * (512 + 1152 + 1024),
+    )
+    assert layers["{ForeignNode[/enc/0/a.../enc/1/b]}"]["flops"] is None
+    assert "beside its TensorRT profile" in runner.error("report", SAMPLES / "tensorrt-layers.json")
+    (runner.folder / "other.json").write_text(
+        (SAMPLES / "tensorrt-layers.json").read_text().replace("/head/", "/neck/")
+    )
+    assert "another engine" in runner.read("other.json", SAMPLES / "tensorrt.json").note("no_shapes")
+
+
+@pytest.mark.parametrize("name", ["armnn.json", "armnn.txt"])
+def test_arm_nn_workloads_of_one_type_stay_apart(runner, name):
+    layers = runner.read(SAMPLES / name).model()["layers"]
+    assert [figures(layer, "type", "duration_us") for layer in layers] == [
+        ("network", 10),
+        ("Execute", 10),
+        ("Convolution2d", 50),
+        ("Convolution2d", 30),
+    ]
+
+
+def test_paddle_summary(runner):
+    report = runner.read(SAMPLES / "paddle.txt")
+    matmul = report.layers()["matmul"]
+    assert (report.model()["gpu_duration_us"], figures(matmul, "calls", "duration_us")) == (8000, (4, 6000))
+    assert [figures(kernel, "name", "action", "calls") for kernel in matmul["kernels"]] == [
+        ("sgemm 128x64", "kernel", 8),
+        ("MEMSET", "memset", 4),
+    ]
+
+
+def test_nsight_ranges_are_layers(runner):
+    layers = runner.read(SAMPLES / "nsight.csv").layers()
+    assert figures(layers["net.conv"], "duration_us", "flops", "dram_read_bytes", "dram_write_bytes") == (
+        32,
+        8000,
+        1500,
+        512,
+    )
+    assert layers["net.conv"]["measured"]["occupancy_percent"] == 25
+    # Its tensor cores were not counted, nor its reads apart from its writes.
+    assert figures(layers["net"], "duration_us", "flops", "dram_read_bytes", "dram_bytes") == (8.25, None, None, 2e6)
+
+
+def test_nsight_raw_page(runner):
+    gemm = runner.read(SAMPLES / "nsight-raw.csv").layers()["gemm_fp16"]
+    assert figures(gemm, "duration_us", "flops", "dram_read_bytes", "memory_bound") == (12.5, 2068, 1.25e6, True)
+
+
+def test_nsight_beside_a_trace(runner):
+    report = runner.read(SAMPLES / "nsight.csv", SAMPLES / "kineto.json")
+    keys = "gpu_duration_us", "flops", "flops_source", "bytes_source"
+    assert figures(report.layers()["Conv2d"], *keys) == (30, 8000, "measured", "measured")
+    assert figures(report.layers()["Linear"], *keys) == (10, 1088, "modelled", "modelled")  # it has another grid
+    assert report.note("counts_matched").startswith("2 of 4 kernels")
+
+
+def test_nsight_beside_a_run_tells_like_kernels_apart_by_their_neighbours(runner):
+    trace = Trace()
+    with trace.span("net"):
+        for at, name in enumerate("agbgcg"):
+            with trace.span(f"layer{at}"):
+                trace.launch((trace.now + 1, trace.now + 9), name=name).wait(10)
+    with (runner.folder / "counts.csv").open("w") as file:
+        rows = [[at, name, at * 1e6, 0] for at, name in enumerate("agbg")]
+        csv.writer(file).writerows([["ID", "Kernel Name", "dram__bytes_read.sum", "dram__bytes_write.sum"], *rows])
+    layers = runner.read(trace.save(runner.folder), "counts.csv").layers()
+    assert [layers[f"layer{at}"]["dram_read_bytes"] for at in range(6)] == [0, 1e6, 2e6, 3e6, None, None]
+
+
+def test_xsp(runner):
+    layers = runner.read(SAMPLES / "xsp.md").layers()
+    assert figures(layers["body/conv/Conv2D"], "duration_us", "gpu_duration_us", "flops", "dram_bytes") == (
+        100.5,
+        80.25,
+        4000,
+        1500,
+    )
+    assert figures(layers["head/x|y"], "duration_us", "calls", "memory_bound") == (29.5, 2, None)
+
+
+@pytest.mark.parametrize("form", ["csv", "md"])
+def test_layerprofs_own_table(runner, form):
+    recording = ROOT / "tests" / "fixtures" / "recording-v1"
+    runner("report", recording, "--format", form, "-o", "table")
+    ours, original = runner.read("table").model(), runner.read(recording).model()
+    assert (ours["duration_us"], ours["flops"]) == (pytest.approx(original["duration_us"], abs=0.05), original["flops"])
+
+
+def test_perf_script(runner):
+    assert runner("report", SAMPLES / "perf.txt", "--format", "folded").stdout.splitlines() == [
+        "my app_1;(anonymous namespace)::g;schedule_[k] 50",
+        "my app_1;[liba.so] 50",
+        "my app_1;k<(Mode)0>::run;lib::f 900",
+    ]
+    assert "--model picks another" in runner.result.stderr
+    assert (
+        runner("report", SAMPLES / "perf.txt", "--format", "folded", "--model", "2").stdout
+        == "my app_1;S::operator()(int) 1\n"
+    )
+    assert "| lib::f | l.so | 90% | 90% |" in runner("report", SAMPLES / "perf.txt").stdout
+
+
+def test_folded_stacks(runner):
+    assert (
+        runner("report", SAMPLES / "stacks.folded", "--format", "folded").stdout
+        == "app;main;f 95\napp;main;g h;read_[k] 5\n"
+    )
+    assert "weight,main,n/a,0,0.00,100,100.00" in runner("report", SAMPLES / "stacks.folded", "--format", "csv").stdout
+
+
+def rounded(text):
+    return json.loads(text, parse_float=lambda number: float(f"{float(number):.5g}"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(f"../recording-v{version}" for version in range(1, 6)),
+        "kineto.json",
+        "nsight.csv",
+        "tensorrt.json",
+        "perf.txt",
+    ],
+)
+def test_layerprofs_own_json_gives_the_same_report(runner, source):
+    first = runner("report", SAMPLES / source, "--format", "json").stdout
+    (runner.folder / "report.json").write_text(first)
+    assert rounded(runner("report", "report.json", "--format", "json").stdout) == rounded(first)
+    for table in ("layers", "tree", "models", "kernels"):
+        assert (
+            runner("report", "report.json", "--table", table).stdout
+            == runner("report", SAMPLES / source, "--table", table).stdout
+        )
+    assert "analysed again" in runner.error("report", "report.json", "--depth", "1")

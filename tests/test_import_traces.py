@@ -1,0 +1,232 @@
+"""The traces of PyTorch, ONNX Runtime, TensorFlow and Paddle."""
+
+import json
+import subprocess
+import sys
+
+import onnxruntime
+import pytest
+from numpy import float32, ones
+
+from onnx_models import node, save
+from support import PROGRAMS, SAMPLES, calls
+
+
+def event(category, name, start, duration, tid=1, **arguments):
+    return {
+        "ph": "X",
+        "cat": category,
+        "name": name,
+        "pid": 1,
+        "tid": tid,
+        "ts": start,
+        "dur": duration,
+        "args": arguments,
+    }
+
+
+def read(runner, events, *flags):
+    (runner.folder / "trace.json").write_text(events if isinstance(events, str) else json.dumps(events))
+    return runner.read("trace.json", *flags)
+
+
+def times(report, name=None):
+    return {name: layer["duration_us"] for name, layer in report.layers(name).items()}
+
+
+def test_kineto_modules_kernels_and_roofline(runner):
+    report = runner.read(SAMPLES / "kineto.json")
+    model, conv, linear = report.model(), report.layers()["Conv2d"], report.layers()["Linear"]
+    assert (model["name"], calls(model), model["duration_us"], model["gpu_duration_us"]) == ("Net", 2, 100, 40)
+    assert (conv["matmul_flops"], conv["gpu_duration_us"], linear["flops"], linear["roof_dtype"]) == (
+        7776,
+        30,
+        1088,
+        "float16",
+    )
+    assert report["peaks"][0]["memory"][0]["bytes_per_second"] == 1555e9
+    assert "twofold" in report.note("tracer_overhead")
+    assert runner.read(SAMPLES / "kineto.json", "--step", "ProfilerStep").model()["duration_us"] == 200
+
+
+@pytest.mark.parametrize("command", [["report"], ["report", "--format", "json"], ["dump"]])
+def test_metadata_is_never_copied(runner, command):
+    assert "secret" not in runner(*command, SAMPLES / "kineto.json").stdout
+
+
+def test_one_operator_is_one_row(runner):
+    assert times(read(runner, [event("cpu_op", "aten::add", 5, 10)])) == {"aten::add": 10}
+
+
+def test_without_modules_operators_are_the_layers(runner):
+    events = []
+    for step in range(3):
+        events += [
+            event("user_annotation", f"ProfilerStep#{step}", 100 * step, 50),
+            event("cpu_op", "aten::linear", 100 * step, 30),
+            event("cpu_op", "aten::addmm", 100 * step + 1, 20),
+        ]
+    report = read(runner, events)
+    assert (calls(report.model()), times(report)) == (3, {"ProfilerStep": 20, "aten::linear": 30})
+    assert "with_stack=True" in report.note("no_modules")
+
+
+def test_like_blocks_have_like_names(runner):
+    events = [event("python_function", "nn.Module: Net_0", 0, 100)]
+    for block in range(2):
+        events.append(event("python_function", f"nn.Module: Block_{block}", 40 * block, 30))
+        events += [
+            event("python_function", f"nn.Module: Linear_{2 * block + at}", 40 * block + 10 * at, 5) for at in (0, 1)
+        ]
+    assert list(times(read(runner, events)))[-3:] == ["Block_1", "Block_1.Linear_0", "Block_1.Linear_1"]
+    assert "Block_*.Linear_*,Linear,2,4," in runner("report", "trace.json", "--table", "tree", "--format", "csv").stdout
+
+
+def test_an_operator_that_ends_just_after_its_module_stays_in_it(runner):
+    events = [
+        event("python_function", "nn.Module: Net_0", 0, 100),
+        event("python_function", "nn.Module: A_0", 10, 20),
+        event("cpu_op", "aten::x", 12, 18.5),
+        event("cpu_op", "aten::y", 29.5, 40),
+    ]
+    layers = read(runner, events).layers()
+    assert [[op["name"] for op in layers[name]["ops"]] for name in ("A", "Net")] == [["aten::x"], ["aten::y"]]
+
+
+def test_a_launch_by_any_name_and_a_kernel_with_no_times(runner):
+    now = 1_700_000_000_000_000
+    events = [
+        event("cpu_op", "op", now, 10),
+        event("cuda_runtime", "newApi", now + 2, 1, correlation=1),
+        event("kernel", "k", now + 50, 30, correlation=1),
+        event("kernel", "lost", 0, 0, correlation=9),
+    ]
+    report = read(runner, events)
+    assert (report.model()["duration_us"], report.layers()["op"]["gpu_duration_us"]) == (80, 30)
+    assert report.note("gpu_work_without_times")
+
+
+def test_a_trace_of_the_gpu_alone(runner):
+    report = read(runner, [event("kernel", "a", 10, 30), event("kernel", "b", 50, 10)])
+    assert (report.model()["duration_us"], report.layers()["a"]["gpu_duration_us"]) == (50, 30)
+
+
+def test_backward_operators_are_their_callers(runner):
+    events = [
+        event("user_annotation", "ProfilerStep#1", 0, 100),
+        event("cpu_op", "aten::mm", 0, 20),
+        event("cpu_op", "MmBackward", 30, 50, tid=2),
+    ]
+    assert times(read(runner, events)) == {"ProfilerStep": 30, "aten::mm": 20, "MmBackward": 50}
+
+
+def test_a_stride_that_was_not_recorded_is_not_guessed(runner):
+    sizes = {
+        "Input Dims": [[1, 3, 8, 8], [4, 3, 3, 3], [], [], [], [], []],
+        "Input type": ["float", "float", "", *["GenericList"] * 3, "Scalar"],
+    }
+    report = read(runner, [event("cpu_op", "aten::conv2d", 0, 10, **sizes)])
+    assert report.model()["flops"] is None
+    assert "torch 2.1" in report.note("no_shapes")
+
+
+def test_a_run_and_its_trace_give_the_same_flops_and_bytes(runner):
+    program = [PROGRAMS / "traced.py", "trace.json"]
+    live = runner.profile(program[0]).model("Zoo")
+    subprocess.run([sys.executable, *program], cwd=runner.folder, check=True)
+    traced = runner.read("trace.json").model("Zoo")
+
+    def work(model):
+        """A trace lacks the indices of aten::index."""
+        return [
+            (op["name"], op["flops"], op["name"] != "aten::index" and op["dram_read_bytes"], op["dram_write_bytes"])
+            for layer in model["layers"]
+            for op in layer["ops"]
+            if op["dram_write_bytes"] != 0
+        ]
+
+    assert traced["ops_without_formula"] == []
+    assert work(traced) == work(live)
+    assert traced["allocated_bytes"] == live["allocated_bytes"] > 0
+
+
+def node_event(name, kind, start, duration, provider="CPU", **facts):
+    return event(
+        "Node", f"{name}_kernel_time", start, duration, op_name=kind, provider=f"{provider}ExecutionProvider", **facts
+    )
+
+
+def test_onnx_runtime_alone_has_flops_from_shapes(runner):
+    report = runner.read(SAMPLES / "onnxruntime.json")
+    assert times(report) == {"onnxruntime": 20, "conv": 30, "fc": 10}
+    assert (report.layers()["conv"]["matmul_flops"], report.layers()["fc"]["dram_read_bytes"]) == (
+        147_456,
+        4 * 1024 * 3,
+    )
+
+
+def test_unnamed_nodes(runner):
+    events = [
+        event("Node", "_fence_before", 0, 0),
+        node_event("", "Conv", 1, 30),
+        node_event("", "Relu", 40, 10),
+        event("Session", "model_run", 0, 60),
+    ]
+    assert times(read(runner, events)) == {"trace": 20, "Conv_0": 30, "Relu_1": 10}
+
+
+def test_a_last_run_with_no_end_is_left_out(runner):
+    report = read(
+        runner, [node_event("a", "Relu", 1, 5), event("Session", "model_run", 0, 9), node_event("a", "Relu", 20, 5)]
+    )
+    assert calls(report.model()) == 1
+    assert "million events" in report.note("session_nodes_lost")
+
+
+def test_launch_times_give_no_roofline(runner):
+    shapes = {"input_type_shape": [{"float": [64]}], "output_type_shape": [{"float": [64]}]}
+    events = [node_event("a", "Relu", 1, 100, "CUDA", **shapes), event("Session", "model_run", 0, 1000)]
+    report = read(runner, events, "--peak-flops", "1T", "--peak-bandwidth", "1T")
+    assert (times(report), report.layers()["a"]["bound"]) == ({"trace": 900, "a": 100}, None)
+    assert report.note("device_not_traced")
+    events.insert(1, event("Kernel", "relu", 50, 700, parent_name="a_kernel_time", stream="7"))
+    assert read(runner, events).layers()["a"]["gpu_duration_us"] == 700
+
+
+@pytest.mark.parametrize("level", ["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"])
+def test_a_fresh_profile_with_its_model_has_no_padding_in_its_flops(runner, level):
+    nodes = [
+        node("Conv", ["x", "w"], ["h"], "/conv/Conv", pads=[1] * 4),
+        node("Relu", ["h"], ["r"], "/act/Relu"),
+        node("MaxPool", ["r"], ["y"], kernel_shape=[2, 2]),
+    ]
+    model = save(runner.folder, nodes, {"x": [1, 8, 8, 8]}, {"w": (20, 8, 3, 3)})
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(runner.folder / "profile")
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    session = onnxruntime.InferenceSession(model, options)
+    session.run(None, {"x": ones((1, 8, 8, 8), float32)})
+    report = runner.read(model, session.end_profiling())
+    assert (report.layers()["conv"]["matmul_flops"], report.model()["ops_without_formula"]) == (2 * 20 * 8 * 9 * 64, [])
+    assert [op["name"] for op in report.layers()["MaxPool_2"]["ops"]] == ["onnx::MaxPool"]
+
+
+def test_tensorflow_counts_gpu_work_once_and_shares_overlaps(runner):
+    report = runner.read(SAMPLES / "tensorflow.json")
+    layers = report.layers()
+    assert [layers[name]["duration_us"] for name in ("net/a/w", "net/b/w", "net/a/MatMul", "(unattributed)")] == [
+        10,
+        10,
+        50,
+        5,
+    ]
+    assert [layers[name]["depth"] for name in ("net/", "net/a/", "net/a/w")] == [1, 2, 3]
+    assert report["totals"] == {"kernels": 1, "kernel_time_us": 40, "op_time_us": 60, "counters": {}}
+
+
+def test_paddle_layers_are_told_apart_by_their_order(runner):
+    report = runner.read(SAMPLES / "paddle.json")
+    assert times(report) == {"Net": 40, "Linear_0": 30, "Linear_1": 30}
+    assert [(kernel["name"], kernel["op"]) for kernel in report.layers()["Linear_1"]["kernels"]] == [
+        ("sgemm", "matmul")
+    ]

@@ -17,6 +17,12 @@ import architectures
 from harness import LAYERPROF, print_table
 
 GIGABYTE = 10**9
+# From a small process, since a child starts with its parent's peak.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 PARSE = "import json, sys; json.load(open(sys.argv[1]))"
 HTA = (
     "import sys; from hta.trace_analysis import TraceAnalysis as T; "
@@ -27,9 +33,9 @@ HTA = (
 def record_step(path: Path, with_stack: bool) -> None:
     """One step of tiny-bert, with a made-up launch and kernel in each operator that would have one on a GPU."""
     model, inputs = architectures.load("tiny-bert")
-    with torch.no_grad(), profile(record_shapes=True, with_stack=with_stack) as trace:
-        with torch.profiler.record_function("ProfilerStep#0"):
-            model(**inputs)
+    tracer = profile(record_shapes=True, with_stack=with_stack)
+    with torch.no_grad(), tracer as trace, torch.profiler.record_function("ProfilerStep#0"):
+        model(**inputs)
     trace.export_chrome_trace(str(path))
     events = [event for event in json.loads(path.read_text())["traceEvents"] if event.get("cat") not in (None, "Trace")]
     launching = [each for each in events if each["name"] in ("aten::addmm", "aten::add", "aten::native_layer_norm")]
@@ -56,9 +62,7 @@ def repeat_step(step: str, path: Path, size: int) -> None:
 def measure(*command: str | Path) -> tuple[float, float]:
     """Seconds, and the most memory in bytes."""
     start = time.perf_counter()
-    # From a small process, since a child starts with its parent's peak.
-    wrapper = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    kibibytes = subprocess.check_output([sys.executable, "-S", "-c", wrapper, *map(str, command)])
+    kibibytes = subprocess.check_output([sys.executable, "-S", "-c", PEAK, *map(str, command)])
     return time.perf_counter() - start, 1024 * int(kibibytes)
 
 
@@ -75,13 +79,14 @@ def traces(rounds: int) -> None:
                 for _ in range(min(rounds, 3))
             ]
             seconds = statistics.median(ours[0] for ours, _ in pairs)
+            ratio = statistics.median(parse[0] / ours[0] for ours, parse in pairs)
             peer = os.environ.get("LAYERPROF_HTA_PYTHON")
             theirs = measure(peer, "-c", HTA, folder) if peer else None
         rows.append(
             [
                 f"{size / GIGABYTE:g} GB, {'with' if with_stack else 'without'} Python's calls",
                 f"{seconds:.1f} s, {pairs[0][0][1] / 1e6:.0f} MB",
-                f"{statistics.median(parse[0] / ours[0] for ours, parse in pairs):.1f}×, {pairs[0][1][1] / 1e6:,.0f} MB",
+                f"{ratio:.1f}×, {pairs[0][1][1] / 1e6:,.0f} MB",
                 f"{theirs[0] / seconds:.0f}×, {theirs[1] / 1e6:,.0f} MB" if theirs else "not run",
             ]
         )

@@ -49,9 +49,9 @@ std::optional<Note> uncosted_note(const Model& model) {
     }
     listed.push_back(fmt::format("{} ({} of the time)", op.name, percent_text(op.duration_ns, model.duration_ns)));
   }
-  const char* advice = "Give one with --formula.";
+  const char* advice =
+      model.source && model.session ? "`layerprof model` on its file has more to go by." : "Give one with --formula.";
   for (const auto& op : model.uncosted) {
-    if (op.name.ends_with("with unknown attributes")) advice = "They need the model's graph.";
     if (op.name.ends_with("with unknown padding")) advice = "Profile at the optimisation level `extended` to get them.";
     if (is_compiled_region(op.name)) advice = "Profile without torch.compile to get them.";
   }

@@ -44,7 +44,7 @@ def test_a_dump_gives_the_same_report(runner, name):
     assert runner.read(write(runner, runner("dump", SAMPLES / name).stdout)) == runner.read(SAMPLES / name)
 
 
-@pytest.mark.parametrize("separator", [";", "\t"])
+@pytest.mark.parametrize("separator", [";", "\t", ","])
 def test_a_spreadsheets_separators_and_decimal_commas(runner, separator):
     text = (SAMPLES / "nsight.csv").read_text()
     rows = list(csv.reader(io.StringIO(text)))
@@ -52,8 +52,13 @@ def test_a_spreadsheets_separators_and_decimal_commas(runner, separator):
     for row in rows[2:]:
         row[8] = row[8].translate(str.maketrans(",.", ".,"))
     out = io.StringIO()
-    csv.writer(out, delimiter=separator).writerows([*rows, [""] * 9])
+    csv.writer(out, delimiter=separator).writerows([*rows[:2], *sorted(rows[2:], key=lambda row: row[6]), [""] * 9])
     assert runner.read(write(runner, out.getvalue())) == runner.read(write(runner, text))
+
+
+def test_a_row_of_sums_is_no_layer(runner):
+    table = "layer_index,layer_name,layer_duration (us)\n1,a,1\u00a0000\n2,total,20\n,Total,1020\nTotal,,1020\n"
+    assert runner.read(write(runner, table)).model()["duration_us"] == 1020
 
 
 def test_a_number_that_could_be_read_two_ways(runner):
@@ -107,6 +112,7 @@ def bomb():
     [
         (lambda: "", "profiling was never ended"),
         (lambda: "Dear reader,\nthis is no profile.\n", "PyTorch trace, ONNX Runtime profile, TensorFlow timeline"),
+        (lambda: "epoch 1; acc 0.5\nepoch 2; acc 0.6\n", "a known format"),
         (
             lambda: (
                 '{"ArmNN": {"inference_measurements": ' + '{"raw": [1], "unit": "us", "a": ' * 200 + "1" + "}" * 202
@@ -139,15 +145,16 @@ def test_a_folder_of_ranks_is_one_report(runner):
         text = re.sub(r'"rank": 0', f'"rank": {rank}', (SAMPLES / "kineto.json").read_text())
         write(runner, text, f"ranks/host{1 - rank}.json")
     write(runner, "Notes on this run.", "ranks/notes.txt")
+    write(runner, "batch 32\n", "ranks/options.txt")
+    (runner.folder / "ranks" / "more").mkdir()
+    runner("report", SAMPLES / "tensorrt.json", "--format", "json", "-o", "ranks/old-report.json")
     report = runner.read("ranks")
     assert sorted((model["label"], model["gpu_duration_us"]) for model in report["models"]) == [
         ("Net (rank 0)", 40),
         ("Net (rank 1)", 40),
     ]
-    assert (report["totals"]["kernels"], report.note("input_skipped")) == (
-        8,
-        "Left out: 1 file of no known format, such as notes.txt.",
-    )
+    assert report["totals"]["kernels"] == 8
+    assert "Left out: 4 items, such as more/" in report.note("input_skipped")
 
 
 def test_files_that_cannot_be_one_report(runner):

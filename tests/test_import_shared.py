@@ -30,7 +30,10 @@ def test_kineto(runner, name):
     assert not report.note("gpu_launches_without_kernels")
     if facts["nn_module_events"]:
         modules = [layer for model in report["models"] if not model["cuda_graph"] for layer in model["layers"]]
-        assert sum(layer["calls"] for layer in modules if layer["type"] != "range") == facts["nn_module_events"]
+        assert (
+            sum(layer["calls"] for layer in modules if layer["type"] not in ("range", "(unattributed)"))
+            == facts["nn_module_events"]
+        )
 
 
 def test_kineto_counters_are_flops_without_gpu_times(runner):

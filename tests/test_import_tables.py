@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 
@@ -121,6 +122,23 @@ def test_layerprofs_own_table(runner, form):
     assert (ours["duration_us"], ours["flops"]) == (pytest.approx(original["duration_us"], abs=0.05), original["flops"])
 
 
+@pytest.mark.parametrize("source", ["nsight.csv", "tensorrt.json", "kineto.json"])
+def test_what_was_unknown_in_layerprofs_own_table_stays_so(runner, source):
+    runner("report", SAMPLES / source, "--format", "csv", "-o", "table")
+    keys = "flops", "cpu_duration_us", "gpu_duration_us"
+    assert figures(runner.read("table").model(), *keys) == figures(runner.read(SAMPLES / source).model(), *keys)
+
+
+def test_an_engines_gpu_is_not_given_to_another(runner):
+    for name in "ab":
+        shutil.copy(SAMPLES / "tensorrt.json", runner.folder / f"{name}.profile.json")
+    (runner.folder / "a.profile.metadata.json").write_text('{"device_information": {"Selected Device": "NVIDIA L4"}}')
+    assert {model["name"]: model["gpu"]["device"] for model in runner.read(".")["models"]} == {
+        "a": "NVIDIA L4",
+        "b": None,
+    }
+
+
 def test_perf_script(runner):
     assert runner("report", SAMPLES / "perf.txt", "--format", "folded").stdout.splitlines() == [
         "my app_1;(anonymous namespace)::g;schedule_[k] 50",
@@ -133,6 +151,24 @@ def test_perf_script(runner):
         == "my app_1;S::operator()(int) 1\n"
     )
     assert "| lib::f | l.so | 90% | 90% |" in runner("report", SAMPLES / "perf.txt").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "folded"),
+    [
+        ("dd 7 5.000001:     250000      55cf3a7c81f5 add (/bin/dd)\n", "dd;add 250000"),
+        ("dd 7 5.000001:      400570 add (/bin/dd)\n", "dd;add 1"),
+        ("dd     250000 cpu-clock: \n\t  400570 f\n", "dd;f 250000"),
+        ("dd 250000 cpu-clock: \n\t  400570 f\n", "dd;f 1"),
+        ("dd 7 [001] U     5.000001: 9 cycles: \n\t  400570 py::f:a.py (/bin/dd)\n  a.c:12\n", "dd;py::f:a.py 9"),
+        ("\t  400570 f (/bin/dd)\n\n\t  400570 f (/bin/dd)\n", "f 2"),
+        ("dd 7 \n\t  400570 f (/bin/dd)\n", "dd;f 1"),
+        ("  5.000001: 9 cycles: \n\t  400570 f (/bin/dd)\n", "f 9"),
+        ("dd 7 5.0: PERF_RECORD_COMM exec: dd:7/7\ndd 7 5.1: 9 cycles: \n\t  400570 f (/bin/dd)\n", "dd;f 9"),
+    ],
+)
+def test_perf_scripts_choices_of_fields(runner, text, folded):
+    assert runner("report", "-", "--format", "folded", input=text).stdout == folded + "\n"
 
 
 def test_folded_stacks(runner):
@@ -161,7 +197,8 @@ def test_layerprofs_own_json_gives_the_same_report(runner, source):
     first = runner("report", SAMPLES / source, "--format", "json").stdout
     (runner.folder / "report.json").write_text(first)
     assert rounded(runner("report", "report.json", "--format", "json").stdout) == rounded(first)
-    for table in ("layers", "tree", "models", "kernels"):
+    # Sampled bytes have fractions, which the JSON rounds.
+    for table in ("tree", "types") if source.endswith("v2") else ("layers", "tree", "models", "kernels"):
         assert (
             runner("report", "report.json", "--table", table).stdout
             == runner("report", SAMPLES / source, "--table", table).stdout

@@ -71,6 +71,30 @@ def test_without_modules_operators_are_the_layers(runner):
     assert "with_stack=True" in report.note("no_modules")
 
 
+def test_steps_of_other_shapes_are_other_models(runner):
+    events = []
+    for step, tokens in enumerate((9, 1, 1, 1)):
+        sizes = {"Input Dims": [[50, 8], [1, tokens]], "Input type": ["float", "long int"]}
+        events += [
+            event("user_annotation", f"ProfilerStep#{step}", 100 * step, 90),
+            event("python_function", "nn.Module: Net_0", 100 * step, 20),
+            event("cpu_op", "aten::embedding", 100 * step, 10, **sizes),
+        ]
+    report = read(runner, events)
+    assert [(model["input_shape"], calls(model)) for model in report["models"]] == [([1, 1], 3), ([1, 9], 1)]
+    assert "only 22% of each ProfilerStep" in report.note("scope_holds_steps")
+
+
+def test_numbered_ranges_are_steps_of_one_model(runner):
+    model = read(runner, [event("user_annotation", f"iter_{step}", 10 * step, 5) for step in range(3)]).model()
+    assert (model["name"], calls(model)) == ("iter_*", 3)
+
+
+def test_a_sparse_product_has_no_flops(runner):
+    sizes = {"Input Dims": [[4, 4], [4, 4]], "Input type": ["float", "float"], "Input Strides": [[], [4, 1]]}
+    assert read(runner, [event("cpu_op", "aten::mm", 0, 10, **sizes)]).model()["flops"] is None
+
+
 def test_like_blocks_have_like_names(runner):
     events = [event("python_function", "nn.Module: Net_0", 0, 100)]
     for block in range(2):
@@ -163,6 +187,25 @@ def test_onnx_runtime_alone_has_flops_from_shapes(runner):
         147_456,
         4 * 1024 * 3,
     )
+
+
+def test_another_version_of_the_model_is_not_used(runner):
+    pruned = save(
+        runner.folder, [node("Conv", ["x", "w"], ["y"], "/conv/Conv")], {"x": [1, 8, 8, 8]}, {"w": (4, 8, 3, 3)}
+    )
+    report = runner.read(SAMPLES / "onnxruntime.json", pruned)
+    assert report.layers()["conv"]["matmul_flops"] == 147_456
+    assert "not the one that was profiled" in report.note("session_graph_unknown")
+    assert not runner.read(SAMPLES / "onnxruntime.json", SAMPLES / "net.onnx").note("session_graph_unknown")
+
+
+def test_a_transposed_product_is_told_by_its_shapes(runner):
+    shapes = {
+        "input_type_shape": [{"float": [2, 7, 3]}, {"float": [2, 7, 5]}],
+        "output_type_shape": [{"float": [2, 3, 5]}],
+    }
+    report = read(runner, [node_event("a", "FusedMatMul", 1, 5, **shapes), event("Session", "model_run", 0, 9)])
+    assert report.model()["matmul_flops"] == 2 * 2 * 3 * 5 * 7
 
 
 def test_unnamed_nodes(runner):

@@ -55,7 +55,7 @@ std::optional<Piece> apply(const Formula& formula, CallTree op) {
   if (!call.inputs || any_tensor(call, unreadable)) return std::nullopt;
   static const Values none;
   try {
-    const bool lacks_results = !call.outputs && !call.failed && aten_rule(call.span->name);
+    const bool lacks_results = !call.outputs && !call.failed && !call.span->annotated && aten_rule(call.span->name);
     auto outputs = lacks_results ? std::make_shared<const Values>(results_of(op)) : call.outputs;
     Cost cost = formula({*call.inputs, outputs ? *outputs : none});
     cost.in_place = cost.family == Family::elementwise && call.span->name.ends_with('_');

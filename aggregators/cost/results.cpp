@@ -97,7 +97,8 @@ Inference made(Position size, Position extras = 0) {
 
 // Four options follow its end; its start and end; or those and its step.
 Values counted_up(const Given& call) {
-  const auto numbers = std::max<std::size_t>(call.inputs.size(), 5) - 4;
+  if (call.inputs.size() < 5) throw Mismatch{};
+  const auto numbers = call.inputs.size() - 4;
   const auto number = [&](Position position) { return static_cast<double>(call.integer(position)); };
   const double length = numbers == 1 ? number(0) : (number(1) - number(0)) / (numbers == 3 ? number(2) : 1);
   return {flat(type_at(call, numbers, DType::int64), std::ceil(length))};
@@ -270,13 +271,20 @@ Inferences make_inferences() {
       comparison);
   add("clone lift_fresh_copy _pin_memory fill roll flip fliplr flipud rot90 tril triu pixel_shuffle pixel_unshuffle "
       "channel_shuffle slice_scatter select_scatter prelu _prelu_kernel index_put masked_scatter scatter scatter_add "
-      "scatter_reduce index_copy index_fill index_add cumsum cumprod softmax _softmax _safe_softmax _masked_softmax "
-      "log_softmax _log_softmax rms_norm _fused_rms_norm layer_norm native_layer_norm group_norm native_group_norm "
+      "scatter_reduce index_copy index_fill index_add _softmax _masked_softmax "
+      "_log_softmax rms_norm _fused_rms_norm layer_norm native_layer_norm group_norm native_group_norm "
       "instance_norm batch_norm _batch_norm_impl_index native_batch_norm _native_batch_norm_legit "
       "_native_batch_norm_legit_no_training _batch_norm_no_update _weight_norm_interface _native_multi_head_attention "
       "_transformer_encoder_layer_fwd",
       like_first);
   add("_to_copy zeros ones rand randn zeros_like ones_like rand_like randn_like", made(0));
+  add("softmax _safe_softmax log_softmax cumsum cumprod", made(0, 1));
+  add("div true_divide sqrt rsqrt exp log sin cos tanh sigmoid reciprocal", [](const Given& call) -> Values {
+    const Tensor result = *broadcast(call).front().tensor();
+    // With a third argument, a division rounds.
+    return {
+        dense(result.dtype < DType::float8 && call.inputs.size() < 3 ? DType::float32 : result.dtype, result.shape)};
+  });
   add("full full_like", made(0, 1));
   add("new_zeros new_ones", made(1));
   add("new_full", made(1, 1));

@@ -39,9 +39,12 @@ Value scalar_in(std::string_view text) {
   return {static_cast<std::int64_t>(*number)};
 }
 
+// Where strides are recorded, only a sparse tensor, or one in a library's own order, has none.
 Value tensor_in(DType dtype, Json sizes, Json steps) {
   auto shape = sizes.shape();
   if (!shape) return {Tensor{.dtype = dtype, .storage = Storage::unknown}};
+  if (steps.is_list() && steps.size() == 0 && !shape->empty())
+    return {Tensor{.dtype = dtype, .shape = std::move(*shape), .storage = Storage::sparse}};
   auto strides = steps.shape().value_or(Shape());
   if (strides.size() != shape->size()) strides.clear();
   return {Tensor{dtype, std::move(*shape), std::move(strides)}};
@@ -58,7 +61,8 @@ Value operand_in(std::string_view type, Json sizes, Json strides, std::string_vi
     return tensor_in(dtype, sizes, strides);
   // A list whose items were not recorded is no empty one, and not None.
   if (concrete.empty() && type.ends_with("List")) return {Values(1)};
-  if (!concrete.starts_with('[')) return scalar_in(concrete);
+  // A whole float is one in a list of scales, and would pass for an integer where it decides a type.
+  if (!concrete.starts_with('[')) return contains(concrete, ".") ? Value{} : scalar_in(concrete);
   for (const auto word : words_in(concrete, "[], ")) items.push_back(scalar_in(word));
   return {std::move(items)};
 }
@@ -79,7 +83,7 @@ Timeline::Id KinetoOperands::of(Json arguments) {
   if (!sizes.is_list()) return 0;
   has_types_ |= types.size() > 0;
   has_numbers_ |= concrete.size() > 0;
-  // A list's tensors have no type. They are nearly always of that of the operator before.
+  // A list's tensors have no type. Those that are large enough to matter are of the floats that were last used.
   bool has_list = false;
   sizes.for_each([&](Json each) { has_list |= each.at(0).is_list(); });
   key_.assign(1, static_cast<char>(has_list ? last_type_ : DType::unknown));
@@ -95,7 +99,8 @@ Timeline::Id KinetoOperands::of(Json arguments) {
     }
     found = known_.emplace(key_, Known{timeline_.add(std::move(values)), own_type}).first;
   }
-  if (found->second.first_type != DType::unknown) last_type_ = found->second.first_type;
+  if (const DType type = found->second.first_type; type >= DType::float8 || last_type_ == DType::unknown)
+    last_type_ = type;
   return found->second.id;
 }
 

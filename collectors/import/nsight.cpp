@@ -61,48 +61,49 @@ class NsightReader {
     while (rows_.next()) {
       if (rows_[id_].empty()) {
         for (auto& [column, scale] : scales_) scale = scale_of(rows_[column]);
-      } else if (is_digits(rows_[id_]) && !rows_[kernel_].empty()) {
-        add_row();
+      } else if (const auto id = number_in(rows_[id_]); id && !rows_[kernel_].empty()) {
+        add_row(pending_[{*id, std::string(rows_[kernel_])}]);
       }
     }
-    end_launch();
+    std::map<Routine, std::shared_ptr<const Routine>> routines;
+    for (const auto& [id, launch] : pending_) {
+      auto& routine = routines[launch.routine];
+      if (!routine) routine = std::make_shared<const Routine>(launch.routine);
+      launches.push_back({launch.ranges, counts_from(launch.metrics, routine)});
+    }
   }
 
   std::vector<ProfiledLaunch> launches;
   std::string device;
 
  private:
-  void add_row() {
-    if (rows_[id_] != current_id_) {
-      end_launch();
-      current_id_ = rows_[id_];
-      routine_ = {GpuAction::kernel, std::string(rows_[kernel_]), sizes_in(rows_[rows_.column("grid size")]),
-                  sizes_in(rows_[rows_.column("block size")])};
-      routine_.registers = registers_in(rows_.column("launch__registers_per_thread"));
-      launches.push_back({std::string(rows_[ranges_])});
+  struct Pending {
+    Routine routine;
+    std::string ranges;
+    Metrics metrics;
+  };
+
+  void add_row(Pending& launch) {
+    if (launch.routine.name.empty()) {
+      launch.routine = {GpuAction::kernel, std::string(rows_[kernel_]), sizes_in(rows_[rows_.column("grid size")]),
+                        sizes_in(rows_[rows_.column("block size")]),
+                        registers_in(rows_.column("launch__registers_per_thread"))};
+      launch.ranges = rows_[ranges_];
       if (const auto name = rows_[rows_.column("device__attribute_display_name")]; !name.empty()) device = name;
     }
+    const auto add_metric = [&](const std::string& name, std::optional<std::size_t> column, double scale) {
+      if (const auto value = rows_.number(column)) launch.metrics[name] = *value * scale;
+    };
     for (const auto& [column, scale] : scales_) add_metric(rows_.header()[column], column, scale);
     const std::string name = lowered(rows_[metric_]);
     if (is_wanted_metric(name)) add_metric(name, value_, scale_of(rows_[unit_]));
     if (name == "registers per thread" || name == "launch__registers_per_thread")
-      routine_.registers = registers_in(value_);
+      launch.routine.registers = registers_in(value_);
     if (name == "device__attribute_display_name") device = rows_[value_];
   }
 
   int registers_in(std::optional<std::size_t> column) const {
     return static_cast<int>(std::clamp(rows_.number(column).value_or(0), 0.0, 1e6));
-  }
-
-  void add_metric(const std::string& name, std::optional<std::size_t> column, double scale) {
-    if (const auto value = rows_.number(column)) metrics_[name] = *value * scale;
-  }
-
-  void end_launch() {
-    if (launches.empty()) return;
-    auto& routine = routines_[routine_];
-    if (!routine) routine = std::make_shared<const Routine>(routine_);
-    launches.back().counts = counts_from(std::exchange(metrics_, {}), routine);
   }
 
   Rows rows_;
@@ -112,11 +113,8 @@ class NsightReader {
   const std::optional<std::size_t> unit_ = rows_.column("metric unit");
   const std::optional<std::size_t> value_ = rows_.column("metric value");
   std::optional<std::size_t> ranges_;
-  std::map<std::size_t, double> scales_;  // by the column of a metric
-  std::string current_id_;
-  Routine routine_;
-  Metrics metrics_;
-  std::map<Routine, std::shared_ptr<const Routine>> routines_;
+  std::map<std::size_t, double> scales_;                       // by the column of a metric
+  std::map<std::pair<double, std::string>, Pending> pending_;  // by id and kernel, since rows may have been sorted
 };
 
 void lay_out(const NsightReader& reader, const std::string& name, Timeline& timeline) {

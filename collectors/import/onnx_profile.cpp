@@ -10,34 +10,60 @@ namespace {
 
 using onnx::Graph;
 
-// Stands in for the optimised graph, which a profile lacks. A node that ran as it is in the model, or in a blocked
-// layout, has its operands and attributes; any other has none, and is known by its shapes alone.
-Graph graph_that_ran(const Graph& model, const onnx::RuntimeProfile& profile) {
-  Graph ran{.constants = model.constants, .aliases = model.aliases};
+// Another version of a model has the same names, and weights of other sizes.
+bool has_its_weight(const onnx::Kernel& kernel, const onnx::Node& original, const Graph& model) {
+  constexpr std::int64_t largest_block = 16;
+  const auto* weight = original.inputs.size() > 1 ? model.weight(original.inputs[1]) : nullptr;
+  if (!weight || kernel.outputs.empty() || !kernel.type.ends_with(original.type)) return true;
+  const Shape& own = weight->second.shape;
+  const Shape& result = kernel.outputs.front().shape;
+  if ((original.type == "MatMul" || original.type == "Gemm") && own.size() == 2 && !result.empty())
+    return std::ranges::count(own, result.back()) > 0;
+  if (original.type != "Conv" || kernel.inputs.size() < 2 || kernel.inputs[1].shape.size() < 3) return true;
+  const Shape& seen = kernel.inputs[1].shape;
+  if (!onnx::is_blocked(kernel) || own.size() != seen.size()) return own == seen || kernel.type.starts_with("Nhwc");
+  for (std::size_t dim = 0; dim < own.size(); ++dim) {
+    if (seen[dim] < own[dim] || seen[dim] - own[dim] >= (dim < 2 ? largest_block : 1)) return false;
+  }
+  return true;
+}
+
+std::vector<const onnx::Kernel*> kernels_in(const onnx::RuntimeProfile& profile) {
+  std::vector<const onnx::Kernel*> kernels;
   std::set<std::string_view> seen;
   for (const auto& [tid, runs] : profile.runs) {
     for (const auto& [start_ns, run] : runs) {
       for (const auto& each : run.kernels) {
-        const onnx::Kernel& kernel = *each.kernel;
-        if (seen.insert(kernel.name).second)
-          ran.nodes.push_back({kernel.name, kernel.type, onnx::is_blocked(kernel) ? "com.microsoft.nchwc" : ""});
+        if (seen.insert(each.kernel->name).second) kernels.push_back(each.kernel.get());
       }
     }
   }
+  return kernels;
+}
+
+// Stands in for the optimised graph, which a profile lacks. A node that ran as it is in the model, or in a blocked
+// layout, has its operands and attributes; any other has none, and is known by its shapes alone. Nothing for another
+// model.
+std::optional<Graph> graph_that_ran(const Graph& model, const std::vector<const onnx::Kernel*>& kernels) {
+  Graph ran{.constants = model.constants, .aliases = model.aliases};
+  for (const auto* kernel : kernels)
+    ran.nodes.push_back({kernel->name, kernel->type, onnx::is_blocked(*kernel) ? "com.microsoft.nchwc" : ""});
   const auto origins = onnx::find_origins(model, ran);
+  std::size_t known = 0;
   for (std::size_t at = 0; at < ran.nodes.size(); ++at) {
-    const auto part = origins.main_parts[at];
-    if (!part) continue;
+    if (!origins.main_parts[at]) continue;
     onnx::Node& node = ran.nodes[at];
-    const onnx::Node& original = model.nodes[*part];
-    const bool is_same = onnx::is_unchanged(node, original) || !node.domain.empty();
-    // The optimiser folds the transposes of these into their attributes and weights.
-    if (!is_same || node.type == "MatMul" || node.type == "Gemm") continue;
+    const onnx::Node& original = model.nodes[*origins.main_parts[at]];
+    if (!has_its_weight(*kernels[at], original, model)) return std::nullopt;
+    ++known;
+    // The optimiser may have made the weights of these from other nodes.
+    const bool needs_nothing = node.type == "MatMul" || (node.type == "Gemm" && original.integer("transA") == 0);
+    if (needs_nothing || (!onnx::is_unchanged(node, original) && node.domain.empty())) continue;
     node = {node.name,       node.type,        node.domain.empty() ? original.domain : node.domain,
             original.inputs, original.outputs, original.integers,
             original.texts};
   }
-  return ran;
+  return known > 0 && 4 * known >= ran.nodes.size() ? std::optional(std::move(ran)) : std::nullopt;
 }
 
 // As ONNX Runtime names those that have no name.
@@ -106,13 +132,11 @@ void read_onnx_profile(Input& input, Gathered& into) {
   timeline.threads = profile.threads;
   timeline.notes = profile.damage;
   Graph model = with_names(into.model.value_or(Graph{}));
-  Graph ran = graph_that_ran(model, profile);
-  const bool is_blocked = std::ranges::any_of(ran.nodes, [](auto& node) { return node.domain.ends_with("nchwc"); });
-  const auto origins = onnx::find_origins(model, ran);
-  const bool fits =
-      4 * std::ranges::count_if(origins.parts, [](auto& parts) { return !parts.empty(); }) >= std::ssize(ran.nodes);
-  const onnx::Layers layers(fits ? std::move(model) : Graph{}, fits ? std::optional(std::move(ran)) : std::nullopt,
-                            profile);
+  const auto kernels = kernels_in(profile);
+  auto ran = graph_that_ran(model, kernels);
+  const bool fits = ran.has_value();
+  const bool is_blocked = std::ranges::any_of(kernels, [](const auto* kernel) { return onnx::is_blocked(*kernel); });
+  const onnx::Layers layers(fits ? std::move(model) : Graph{}, std::move(ran), profile);
   const auto instance = std::ssize(into.timelines);
   const Span root = layers.root({SpanKind::layer, into.name, std::string(session_type), "", instance});
   timeline.others.emplace_back(EngineSession{instance, into.name, profile.load_ns, profile.optimise_ns});

@@ -55,7 +55,11 @@ class Opener {
     if (const auto folder = recording_in(path)) return set_recording(path, recording::open_recording(*folder));
     const auto first = sources_.size();
     for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(path), {})) {
-      if (!fs::is_regular_file(file) || file.filename().string().starts_with('.')) continue;
+      if (file.filename().string().starts_with('.')) continue;
+      if (!fs::is_regular_file(file)) {
+        unknown_.push_back(file.filename().string() + '/');
+        continue;
+      }
       if (const Format* format = about(file, [&] {
             Input input(file);
             return format_of(input);
@@ -66,9 +70,9 @@ class Opener {
       }
     }
     if (sources_.size() == first) {
-      throw Error(
-          fmt::format("{}: holds no readable recording or profile; make one with `layerprof run`, or give one of: {}",
-                      path.string(), known_formats()));
+      throw Error(fmt::format(
+          "{}: holds no readable recording or profile directly; make one with `layerprof run`, or give one of: {}",
+          path.string(), known_formats()));
     }
   }
 
@@ -79,8 +83,9 @@ class Opener {
     name_parts();
     if (!unknown_.empty()) {
       notes_.push_back(
-          {"input_skipped", fmt::format("Left out: {} of no known format, such as {}.",
-                                        counted(static_cast<double>(unknown_.size()), "file"), unknown_.front())});
+          {"input_skipped",
+           fmt::format("Left out: {}, such as {}. A folder stands for the profiles of one kind directly in it.",
+                       counted(static_cast<double>(unknown_.size()), "item"), unknown_.front())});
     }
     gathered_->model.reset();
     return EventSource([recording = recording_, gathered = gathered_, notes = notes_](const EventSink& sink) {
@@ -114,14 +119,24 @@ class Opener {
   }
 
   bool has(Role role) const {
-    return (role == Role::recording && recording_) ||
-           std::ranges::any_of(sources_, [&](auto& each) { return each.format->role == role; });
+    return std::ranges::any_of(sources_, [&](auto& each) { return each.format->role == role; });
   }
 
   void choose_sources() {
-    // A run's folder that has lost its recording holds one report in several forms.
-    if (has(Role::report))
-      std::erase_if(sources_, [](auto& each) { return each.is_in_folder && each.format->role != Role::report; });
+    // Reports are made from the profiles beside them, but a run's folder that has lost its recording has only its own.
+    const auto is_profile = [](const Source& each) {
+      return each.format->role == Role::timeline && each.format->read != read_xsp;
+    };
+    const bool has_profiles = std::ranges::any_of(sources_, is_profile);
+    const bool has_reports = has(Role::report);
+    std::erase_if(sources_, [&](const Source& each) {
+      const Role role = each.format->role;
+      const bool is_dropped = each.is_in_folder && (has_profiles ? role == Role::report || role == Role::stacks
+                                                                 : has_reports && role != Role::report);
+      if (is_dropped) unknown_.push_back(each.path.filename());
+      return is_dropped;
+    });
+    gathered_->has_one_profile = std::ranges::count_if(sources_, is_profile) == 1;
     const auto is_alone = [&](const Source& source) {
       return source.format->role == Role::companion && std::ranges::none_of(sources_, [&](auto& other) {
                return other.format->name == source.format->companion_of;

@@ -108,14 +108,14 @@ Routine routine_of(const SummaryRow& row) {
 }  // namespace
 
 bool is_paddle_summary(std::string_view text) {
-  const std::string lower = lowered(text);
+  const std::string lower = lowered(with_plain_spaces(text));
   return contains(lower, "total / avg / max / min") ||
          (contains(lower, "profiling report") && contains(lower, "time unit:"));
 }
 
 void read_paddle_summary(Input& input, Gathered& into) {
   SummaryReader reader;
-  while (const auto line = input.line()) reader.add(*line);
+  while (const auto line = input.line()) reader.add(with_plain_spaces(*line));
   const auto [kind, rows, is_shortened] = reader.finish();
   if (rows.empty()) throw Error("it has no Operator, Kernel or Event Summary with rows; copy one with its title");
   // The newer tables have the host's time beside the GPU's and no way to tell how they overlap.

@@ -48,32 +48,38 @@ struct SampleHeader {
   std::string command;
   std::string event = "samples";
   double period = 1;
+  bool has_time = false;
   std::optional<PrintedFrame> frame;
 };
 
-// "command [pid[/tid]] [[cpu]] [time:] [period] [event:] [frame]", where a command may have spaces and numbers.
-std::optional<SampleHeader> header_in(std::string_view line) {
+// "[command] [pid[/tid]] [[cpu]] [misc] [time:] [period] [event:] [frame]", where a command may have spaces and
+// numbers.
+SampleHeader header_in(std::string_view line) {
   const auto words = words_in(line);
   const auto is_made_of = [&](std::size_t at, std::string_view letters) {
-    return words[at].find_first_not_of(letters) == nowhere;
+    return at < words.size() && words[at].find_first_not_of(letters) == nowhere;
   };
+  const auto is_id = [&](std::size_t at) { return is_made_of(at, "0123456789/-[]"); };
   auto at = static_cast<std::size_t>(std::ranges::find_if(words, [](auto word) { return word.ends_with(':'); }) -
                                      words.begin());
-  if (at == 0 || at == words.size()) return std::nullopt;
-  SampleHeader header;
-  const bool has_time = is_made_of(at, "0123456789.:");
-  auto command_end = at;
-  // Without a time, one number before the event is the process, and the second of two is the period.
-  if (!has_time && at > 2 && is_digits(words[at - 1]) && is_made_of(at - 2, "0123456789/-[]"))
-    header.period = number_in(words[--command_end]).value_or(1);
-  if (command_end > 1 && words[command_end - 1].starts_with('[') && is_made_of(command_end - 1, "0123456789[]-"))
-    --command_end;
-  if (command_end > 1 && is_made_of(command_end - 1, "0123456789/-")) --command_end;
-  header.command = trimmed({line.data(), words[command_end].data()});
-  if (has_time && ++at < words.size() && is_digits(words[at]) &&
-      (at + 1 == words.size() || words[at + 1].ends_with(':')))
-    header.period = number_in(words[at++]).value_or(1);
-  if (at < words.size() && words[at].ends_with(':')) {
+  SampleHeader header{.has_time = is_made_of(at, "0123456789.:")};
+  auto end = at;  // of the command
+  // A lone number is a period if it has that field's width, and else the process.
+  constexpr std::ptrdiff_t period_columns = 11;
+  if (!header.has_time && end > 1 && is_digits(words[end - 1]) &&
+      ((end > 2 && is_id(end - 2)) || words[end - 1].end() - words[end - 2].end() >= period_columns))
+    header.period = number_in(words[--end]).value_or(1);
+  if (end > 2 && is_made_of(end - 1, "KUHGg") && is_id(end - 2)) --end;
+  if (end > 0 && words[end - 1].starts_with('[') && is_id(end - 1)) --end;
+  if (end > 0 && is_id(end - 1)) --end;
+  header.command = end == 0 ? "" : std::string(words.front().begin(), words[end - 1].end());
+  if (header.has_time && ++at < words.size() && is_digits(words[at])) {
+    const bool precedes_address =
+        is_made_of(at + 1, hex_digits) && words[at + 1].find_first_of("0123456789") != nowhere;
+    if (at + 1 == words.size() || words[at + 1].ends_with(':') || precedes_address)
+      header.period = number_in(words[at++]).value_or(1);
+  }
+  if (at < words.size() && (words[at].ends_with(':') || words[at].starts_with("PERF_RECORD"))) {
     auto event = trimmed(words[at++], ":");
     // Modifiers, as in cycles:uppp.
     if (const auto colon = event.rfind(':');
@@ -86,13 +92,13 @@ std::optional<SampleHeader> header_in(std::string_view line) {
   return header;
 }
 
-// A frame with a colon at the end of a word, as in Java and Python, is told from a header by its tab or its long
-// address.
-std::optional<SampleHeader> starts_sample(std::string_view line) {
+// A command can look like an address, as dd does, and a function's name can have a colon. So it goes by the indent.
+bool is_frame(std::string_view line) {
   const auto text = trimmed(line);
-  const auto address = text.find_first_not_of(hex_digits);
-  if (line.starts_with('\t') || text.starts_with('#') || (address >= 12 && frame_in(text))) return std::nullopt;
-  return header_in(line);
+  const auto address = std::min(text.find_first_not_of(hex_digits), text.size());
+  if (address == 0 || !frame_in(text)) return false;
+  if (line.starts_with('\t') || address >= 12) return true;
+  return (line.starts_with(' ') || text.ends_with(')')) && !contains(text, ": ") && !text.ends_with(':');
 }
 
 std::optional<double> weight_in(std::string_view line) {
@@ -120,60 +126,71 @@ std::vector<std::string_view> first_lines(std::string_view text) {
 
 bool is_perf_script(std::string_view text) {
   const auto lines = first_lines(text);
-  std::size_t samples = 0;
-  std::size_t others = 0;
+  std::size_t explained = 0;
   for (std::size_t at = 0; at < lines.size(); ++at) {
-    const auto header = starts_sample(lines[at]);
-    const auto is_frame = [&](std::size_t line) {
-      return line < lines.size() && trimmed(lines[line]).ends_with(')') && frame_in(lines[line]);
+    const auto has_frame = [&](std::size_t line) {
+      return line < lines.size() && is_frame(lines[line]) &&
+             (lines[line].starts_with('\t') || trimmed(lines[line]).ends_with(')'));
     };
-    samples += header && ((header->frame && trimmed(lines[at]).ends_with(')')) || is_frame(at + 1)) ? 1 : 0;
-    others += header || frame_in(lines[at]) ? 0 : 1;
+    const SampleHeader header = header_in(lines[at]);
+    explained +=
+        has_frame(at) || has_frame(at + 1) || (header.frame && (header.has_time || trimmed(lines[at]).ends_with(')')))
+            ? 1
+            : 0;
   }
-  return samples > 0 && others <= std::max<std::size_t>(lines.size() / 2, 5);
+  constexpr std::size_t banner_lines = 5;
+  return explained > 0 && lines.size() - explained <= std::max(2 * explained, banner_lines);
 }
 
 void read_perf_script(Input& input, Gathered& into) {
-  std::optional<SampleHeader> header;
-  std::vector<PrintedFrame> frames;  // the innermost first
+  SampleHeader header;
+  std::size_t header_line = 0;
+  std::vector<PrintedFrame> called;  // the innermost first
+  double unread = 0;
+  std::size_t first_unread = 0;
   const auto end_sample = [&] {
-    if (!header) return;
-    if (frames.empty() && header->frame) frames.push_back(*header->frame);
-    auto frame = into.stacks.frame(0, header->command, "");
+    auto frames = std::exchange(called, {});
+    if (frames.empty() && header.frame) frames.push_back(*header.frame);
+    if (header.event.starts_with("PERF_RECORD")) return;
+    if (frames.empty() && !header.has_time) {
+      // What comes before the first sample is a banner.
+      if (!into.stacks.empty() && header_line != 0 && unread++ == 0) first_unread = header_line;
+      return;
+    }
+    auto frame = header.command.empty() && !frames.empty() ? 0 : into.stacks.frame(0, header.command, "");
     // Past the limit, it is the outermost callers that are left out.
     for (auto at = std::min(frames.size(), max_stack_depth - 1); at-- > 0;)
       frame = into.stacks.frame(frame, frames[at].function, frames[at].library);
-    into.stacks.add(header->event, frame, 1, header->period);
-    frames.clear();
+    into.stacks.add(header.event, frame, 1, header.period);
   };
-  double unread = 0;
-  std::size_t first_unread = 0;
   while (const auto line = input.line()) {
+    // With no header at all, only these part the samples.
+    if (trimmed(*line).empty() && header_line == 0) end_sample();
     if (trimmed(*line).empty() || line->starts_with('#')) continue;
-    if (auto next = starts_sample(*line)) {
+    if (is_frame(*line)) {
+      called.push_back(*frame_in(*line));
+    } else if (!line->starts_with("  ") || contains(*line, ": ") ||
+               trimmed(*line).ends_with(':')) {  // else a line of source
       end_sample();
-      // A line of a banner may have a colon too, and has neither a frame nor figures.
-      header = next->frame || line->find_first_of("0123456789") != nowhere || trimmed(*line).ends_with(':')
-                   ? std::move(next)
-                   : std::nullopt;
-    } else if (auto frame = header ? frame_in(*line) : std::nullopt) {
-      frames.push_back(std::move(*frame));
-    } else if (header && !line->starts_with("  ") && unread++ == 0) {  // indented ones are lines of source
-      first_unread = input.line_number();
+      header = header_in(*line);
+      header_line = input.line_number();
     }
   }
   end_sample();
+  if (into.stacks.empty()) throw Error("it has no samples");
   note_unread(unread, first_unread, into);
 }
 
 bool is_folded(std::string_view text) {
   const auto lines = first_lines(text);
-  const auto first = std::ranges::find_if(lines, [](auto line) { return weight_in(line) && contains(line, ";"); });
-  const auto weighed = std::ranges::count_if(lines, [](auto line) { return weight_in(line).has_value(); });
-  if (first == lines.end())
-    return weighed > 0 &&
-           std::ranges::all_of(lines, [](auto line) { return weight_in(line) && words_in(line).size() == 2; });
-  return 10 * (std::ssize(lines) - weighed) <= std::max<std::ptrdiff_t>(std::ssize(lines), 50);
+  const auto is_stack = [](std::string_view line) { return weight_in(line) && !contains(line, "; "); };
+  const auto is_one_frame = [](std::string_view line) {
+    return words_in(line).size() == 2 && is_digits(words_in(line).back());
+  };
+  if (std::ranges::none_of(lines, [&](auto line) { return is_stack(line) && contains(line, ";"); }))
+    return !lines.empty() && std::ranges::all_of(lines, is_one_frame);
+  const auto first = std::ranges::find_if(lines, is_stack);
+  return 10 * std::count_if(first, lines.end(), is_stack) >= 9 * (lines.end() - first);
 }
 
 void read_folded(Input& input, Gathered& into) {

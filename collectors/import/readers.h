@@ -27,7 +27,8 @@ struct Gathered {
   // What only adds to other files, and is read before them.
   std::optional<onnx::Graph> model;
   std::vector<std::map<std::string, EngineLayer, std::less<>>> engines;
-  std::optional<GpuDevice> device;
+  std::map<std::string, GpuDevice> devices;  // by the name of the file
+  bool has_one_profile = false;
 
   bool joins_counts = false;  // there is a run or a trace for Nsight Compute's counts to go to
   std::vector<KernelCounts> counts;

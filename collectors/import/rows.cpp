@@ -47,7 +47,7 @@ Cells csv_cells(std::string_view line, char separator) {
 
 Cells cells_in(std::string_view line, char separator) {
   Cells cells = separator == '|' ? markdown_cells(line) : csv_cells(line, separator);
-  for (auto& cell : cells) cell = std::string(trimmed(cell));
+  for (auto& cell : cells) cell = std::string(trimmed(with_plain_spaces(cell)));
   return cells;
 }
 
@@ -88,20 +88,25 @@ Rows::Rows(Input& input, Names names) : input_(input), names_(std::move(names)) 
     if (!line) throw Error("its header is missing");
     if (const auto separator = separator_of(*line, names_)) header_ = cells_in(lowered(*line), separator_ = *separator);
   }
-  // Tools write a point, and only a spreadsheet changes it, with the separator.
-  if (separator_ == ',' || separator_ == '|') decimal_mark_ = '.';
-  for (const auto line : lines_in(decimal_mark_ ? "" : input_.peek(max_item_bytes))) {
+  for (const auto line : lines_in(input_.peek(max_item_bytes))) {
     if (decimal_mark_) break;
     const Cells cells = cells_in(line, separator_);
     for (std::size_t at = 0; at < std::min(cells.size(), header_.size()) && !decimal_mark_; ++at) {
       if (header_[at] != "cc" && !header_[at].ends_with("name")) decimal_mark_ = decimal_mark_of(cells[at]);
     }
   }
+  // Tools write a point, and a spreadsheet that changes it mostly changes the separator too.
+  if (!decimal_mark_ && (separator_ == ',' || is_markdown())) decimal_mark_ = '.';
 }
 
 bool Rows::next() {
   while (const auto line = input_.line()) {
-    cells_ = cells_in(*line, separator_);
+    std::string row(*line);
+    // A cell in quotes may have line ends, but a program's output between the rows may have one quote.
+    for (int left = 8; left > 0 && row.starts_with('"') && std::ranges::count(row, '"') % 2 != 0 && !is_markdown();
+         --left)
+      row.append(" ").append(input_.line().value_or("\""));
+    cells_ = cells_in(row, separator_);
     const auto is_filler = [](const std::string& cell) { return cell.find_first_not_of("-:") == nowhere; };
     const auto is_name = [&](const std::string& cell) { return lowered(cell) == names_.back(); };
     if (!std::ranges::all_of(cells_, is_filler) && !std::ranges::any_of(cells_, is_name)) return true;
@@ -123,9 +128,8 @@ std::optional<double> Rows::number(std::optional<std::size_t> column) const {
   const auto mark = decimal_mark_of(cell) ? decimal_mark_of(cell) : decimal_mark_;
   std::string plain;
   for (const char c : cell) {
-    // Spaces of any width and apostrophes group digits too.
-    if (c != (mark == ',' ? '.' : ',') && c != ' ' && c != '\'' && static_cast<unsigned char>(c) < 0x80)
-      plain += c == ',' ? '.' : c;
+    // Spaces and apostrophes group digits too.
+    if (c != (mark == ',' ? '.' : ',') && c != ' ' && c != '\'') plain += c == ',' ? '.' : c;
   }
   const auto value = number_in(plain);
   if (value && !mark && cell.find_first_of(".,") != nowhere) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layerprof/profile.h"
+#include "layerprof/text.h"
 
 namespace layerprof::importing {
 namespace {
@@ -112,6 +113,71 @@ void adopt_workers(Timeline& timeline) {
   if (caller.items.size() > own_items) nest(caller.items, timeline);
 }
 
+// A module's inputs are not recorded. That of its first embedding, convolution or product stands for them.
+void add_inputs_of_roots(Lane& lane, Timeline& timeline) {
+  std::map<Timeline::Id, Timeline::Id> inputs;  // by those of the operator
+  Item* root = nullptr;
+  for (Item& item : lane.items) {
+    const Span& span = timeline.span(item.span);
+    if (root && item.depth <= root->depth) root = nullptr;
+    if (!root && span.kind == SpanKind::layer) root = &item;
+    if (!root || root->inputs != 0 || item.inputs == 0) continue;
+    const bool is_embedding = span.name == "aten::embedding";
+    if (!is_embedding && span.name != "aten::linear" &&
+        !(span.name.starts_with("aten::conv") && span.name.ends_with('d')))
+      continue;
+    const Values& operands = timeline.values(item.inputs);
+    auto& known = inputs[item.inputs];
+    if (known == 0 && operands.size() > 1) known = timeline.add(Values{operands[is_embedding ? 1 : 0]});
+    root->inputs = known;
+  }
+}
+
+// As in training, where the backward pass and the optimiser are in no module.
+void note_time_outside_modules(Timeline& timeline) {
+  constexpr double min_share = 0.5;
+  double steps_ns = 0;
+  double modules_ns = 0;
+  std::string name;
+  for (const auto& [tid, lane] : timeline.lanes) {
+    bool in_step = false;
+    std::int64_t module_end_ns = 0;
+    for (const Item& item : lane.items) {
+      const Span& span = timeline.span(item.span);
+      if (item.depth == 0 && (in_step = span.name == "ProfilerStep" || span.name == "ProfileStep")) {
+        name = span.name;
+        steps_ns += static_cast<double>(item.end_ns - item.begin_ns);
+      }
+      if (!in_step || span.kind != SpanKind::layer || item.begin_ns < module_end_ns) continue;
+      modules_ns += static_cast<double>((module_end_ns = item.end_ns) - item.begin_ns);
+    }
+  }
+  if (modules_ns >= min_share * steps_ns) return;
+  timeline.note(
+      "scope_holds_steps",
+      fmt::format(
+          "The host is in modules for only {} of each {}. For the rest, such as a backward pass, give --step {}.",
+          percent_text(modules_ns, steps_ns), name, name));
+}
+
+// "iteration 7" is a step of "iteration *", as with NVTX.
+void pool_numbered_ranges(Lane& lane, Timeline& timeline) {
+  constexpr std::size_t min_count = 3;
+  std::map<std::string, std::vector<Item*>> by_stem;
+  for (Item& item : lane.items) {
+    const Span& span = timeline.span(item.span);
+    if (item.depth == 0 && span.kind == SpanKind::range && without_number(span.name) != span.name)
+      by_stem[std::string(without_number(span.name))].push_back(&item);
+  }
+  for (const auto& [stem, numbered] : by_stem) {
+    std::set<Timeline::Id> names;
+    for (const Item* item : numbered) names.insert(item->span);
+    if (names.size() < min_count || names.size() < numbered.size()) continue;
+    const auto pooled = timeline.add(Span{SpanKind::range, stem + '*'});
+    for (Item* item : numbered) item->span = pooled;
+  }
+}
+
 // They are ranges, which are layers without being steps.
 void make_operators_layers(Lane& lane, Timeline& timeline) {
   std::map<Timeline::Id, Timeline::Id> layers;
@@ -154,7 +220,12 @@ std::optional<Item> program_of(const Lane& lane, const Timeline& timeline) {
 
 bool make_steps(Timeline& timeline) {
   adopt_workers(timeline);
-  if (ModuleNames(timeline).rename()) return true;
+  for (auto& [tid, lane] : timeline.lanes) pool_numbered_ranges(lane, timeline);
+  if (ModuleNames(timeline).rename()) {
+    for (auto& [tid, lane] : timeline.lanes) add_inputs_of_roots(lane, timeline);
+    note_time_outside_modules(timeline);
+    return true;
+  }
   timeline.import.kernel_layers = true;
   for (auto& [tid, lane] : timeline.lanes) {
     auto program = program_of(lane, timeline);

@@ -132,13 +132,15 @@ void read_tensorrt_layers(Input& input, Gathered& into) {
 void read_tensorrt_device(Input& input, Gathered& into) {
   JsonParser parser;
   const Json device = parser.parse_next(input)["device_information"];
-  into.device = {.name = device["Selected Device"].string(), .multiprocessors = device["SMs"].small()};
+  into.devices[into.name] = {.name = device["Selected Device"].string(), .multiprocessors = device["SMs"].small()};
 }
 
 void read_tensorrt_profile(Input& input, Gathered& into) {
   Timeline& timeline = into.timelines.emplace_back();
   timeline.import = {.timing = Timing::means, .gpu_only = true};
-  if (into.device) timeline.others.emplace_back(*into.device);
+  for (const auto& [file, device] : into.devices) {
+    if (into.has_one_profile || file.starts_with(into.name + '.')) timeline.others.emplace_back(device);
+  }
   std::vector<std::pair<std::string, double>> times_ns;
   timeline.notes = read_events(input, {[&](Json row) {
                                  if (row["count"]) timeline.import.runs = row["count"].small();

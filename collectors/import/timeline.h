@@ -42,6 +42,7 @@ class Timeline {
   Id add(Span span);
   Id add(Values values);
   const Span& span(Id id) const { return *spans_[id]; }
+  const Values& values(Id id) const { return *values_[id]; }
   std::shared_ptr<const Routine> share(const Routine& routine);
   void note(std::string code, std::string message) { notes.push_back({std::move(code), std::move(message)}); }
 

@@ -27,6 +27,18 @@ inline std::string lowered(std::string_view text) {
   return lower;
 }
 
+// A table that was copied from a web page has spaces that do not break.
+inline std::string with_plain_spaces(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const auto rest = text.substr(at);
+    const std::size_t more = rest.starts_with("\u00A0") ? 1 : rest.starts_with("\u202F") ? 2 : 0;
+    plain += more > 0 ? ' ' : text[at];
+    at += more;
+  }
+  return plain;
+}
+
 // With no empty ones.
 inline std::vector<std::string_view> words_in(std::string_view text, std::string_view separators = blanks) {
   std::vector<std::string_view> words;

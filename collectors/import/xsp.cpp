@@ -24,19 +24,23 @@ class XspReader {
     const std::string type(rows_[rows_.column("layer_type")]);
     const double duration_ns = 1000 * figure("layer_duration (us)");
     const double gpu_ns = std::min(1000 * figure("layer_gpu_duration (us)"), duration_ns);
+    const auto given_flops = rows_.number(rows_.column("layer_flops"));
     const double flops = figure("layer_flops");
     GpuCounts counts{figure("layer_dram_read_bytes"), figure("layer_dram_write_bytes")};
     const double occupancy = figure("layer_achieved_occupancy (%)") / 100;
-    // XSP has 0 for what it did not measure, and layerprof n/a. Occupancy comes from counters alone, so with it the
-    // others do too.
+    // XSP has 0 for what it did not measure, and layerprof n/a.
     const bool means_zero = lowered(rows_[rows_.column("layer_achieved_occupancy (%)")]) == "n/a" &&
-                            rows_.number(rows_.column("layer_flops"));
-    const bool has_figures = counts.read_bytes + counts.write_bytes > 0 || means_zero;
-    const bool is_measured = gpu_ns > 0 && (occupancy > 0 || (flops > 0 && !has_figures));
+                            rows_.number(rows_.column("layer_dram_read_bytes"));
+    const bool has_bytes = counts.read_bytes + counts.write_bytes > 0 || means_zero;
+    // Occupancy comes from counters alone, and so does either figure without the other.
+    const bool is_measured = gpu_ns > 0 && (occupancy > 0 || (has_bytes ? !given_flops : flops > 0));
+    const bool is_modelled = has_bytes && given_flops && !is_measured;
+    lacks_half |= !is_measured && !is_modelled && (flops > 0 || counts.read_bytes + counts.write_bytes > 0);
+    timeline_.import.gpu_only &= lowered(rows_[rows_.column("layer_cpu_duration (us)")]) == "n/a";
     layout_.enter(scopes_in(name));
     const auto depth = layout_.depth();
     layout_.open(layer(name, type.empty() ? "layer" : type));
-    if (has_figures && !is_measured) {
+    if (is_modelled) {
       const auto whole = [](double amount) { return Value{std::int64_t{std::llround(std::min(amount, 1e18))}}; };
       const Values figures{whole(flops), whole(0), whole(counts.read_bytes), whole(counts.write_bytes)};
       layout_.open({.kind = SpanKind::op, .name = type, .annotated = true}, timeline_.add(Values{{figures}}));
@@ -48,12 +52,14 @@ class XspReader {
     if (occupancy > 0)
       std::tie(counts.active_cycles, counts.occupied_cycles) = std::pair(gpu_ns, gpu_ns * std::min(occupancy, 1.0));
     const KernelCounts measured{.counts = counts,
-                                .bytes = has_figures ? ByteScope::apart : ByteScope::none,
-                                .scope = FlopScope::all,
+                                .bytes = has_bytes ? ByteScope::apart : ByteScope::none,
+                                .scope = given_flops ? FlopScope::all : FlopScope::none,
                                 .flops = {{DType::float32, flops}}};
     layout_.run_on_gpu(unnamed_work, gpu_ns, is_measured ? std::optional(measured) : std::nullopt);
     layout_.close_to(depth);
   }
+
+  bool lacks_half = false;  // a row has flops or bytes, and not both
 
  private:
   double figure(std::string_view column) const { return std::max(rows_.number(rows_.column(column)).value_or(0), 0.0); }
@@ -70,7 +76,7 @@ bool is_xsp(std::string_view text) { return has_header(text, xsp_header); }
 
 void read_xsp(Input& input, Gathered& into) {
   Timeline& timeline = into.timelines.emplace_back();
-  timeline.import = {.host = "the framework", .timing = Timing::means};
+  timeline.import = {.host = "the framework", .timing = Timing::means, .gpu_only = true};
   Rows rows(input, xsp_header);
   Layout layout(timeline);
   XspReader reader(rows, timeline, layout);
@@ -80,8 +86,17 @@ void read_xsp(Input& input, Gathered& into) {
   while (rows.next()) {
     // A footer, or the title of the next table.
     const bool is_text = rows[duration].empty() && rows[rows.column("layer_name")].empty();
-    if (is_text && layers > 0 && rows[0].starts_with('#')) break;
-    if (is_text) continue;
+    if (is_text && layers > 0 && rows[0].starts_with('#')) {
+      if (is_xsp(input.peek(max_item_bytes)))
+        timeline.note("input_skipped",
+                      "Only the first of its tables of layers is read. A report.json gives every model.");
+      break;
+    }
+    // Someone may have added a row of sums.
+    const auto index = rows.column("layer_index");
+    const std::string name = lowered(rows[rows.column("layer_name")]);
+    const bool is_sum = name.empty() || name.starts_with("total") || name == "sum";
+    if (is_text || (is_sum && (index ? !rows.number(index) : rows[rows.column("layer_type")].empty()))) continue;
     if (!(rows.number(duration) >= 0))
       throw Error(fmt::format("line {}: its layer_duration (us) is no time; mend or remove that row", rows.line()));
     reader.add_row();
@@ -89,7 +104,10 @@ void read_xsp(Input& input, Gathered& into) {
   }
   if (layers == 0) throw Error("its table has no rows");
   layout.close_to(0);
-  if (!timeline.has_shapes && timeline.others.empty())
+  if (reader.lacks_half)
+    timeline.note("no_shapes",
+                  "Flops without bytes, and bytes without flops, are left out for the rows that did not run on a GPU.");
+  if (!reader.lacks_half && !timeline.has_shapes && timeline.others.empty())
     timeline.note("no_shapes",
                   "The table's flops and bytes are all 0 or missing, which means that they were not measured.");
 }

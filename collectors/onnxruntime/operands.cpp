@@ -1,6 +1,7 @@
 #include "operands.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <span>
 
@@ -56,6 +57,29 @@ Shape attributes_of(const Node& node, const Values& inputs) {
   return {};
 }
 
+// Puts in the weight that was packed, and undoes a transpose. False if the shapes leave the length of its sums in
+// doubt.
+bool complete_product(Operation& operation) {
+  Tensor* left = tensor_at(operation.inputs, 0);
+  const Tensor* right = tensor_at(operation.inputs, 1);
+  const Tensor* result = tensor_at(operation.outputs, 0);
+  if (!left || !result || left->shape.size() < 2 || result->shape.size() < 2 || result->elements() == 0) return false;
+  if (right && right->shape.size() < 2 && operation.name.ends_with("Gemm")) right = nullptr;  // it is the bias
+  const auto columns = result->shape.back();
+  const double rows = result->elements() / static_cast<double>(columns);
+  const double terms = left->elements() / rows;
+  const double batch = rows / static_cast<double>(result->shape.end()[-2]);
+  if (right && terms == std::floor(terms) && right->elements() == batch * terms * static_cast<double>(columns)) {
+    if (static_cast<double>(left->shape.back()) != terms) left->shape = {std::llround(rows), std::llround(terms)};
+    return true;
+  }
+  if (left->shape.end()[-2] != result->shape.end()[-2]) return false;
+  if (!right)
+    operation.inputs.insert(operation.inputs.begin() + 1,
+                            {Tensor{left->dtype, {left->shape.back(), columns}, {}, left->device}});
+  return true;
+}
+
 // As if it were not transposed, and had its channels first.
 void put_in_usual_order(const Node& node, Operation& operation) {
   Tensor* first = tensor_at(operation.inputs, 0);
@@ -106,18 +130,9 @@ Operation Operands::of(const Kernel& kernel) {
   Operation operation{"onnx::" + kernel.type, values_of(kernel.inputs), values_of(kernel.outputs)};
   const std::string& type = kernel.type;
   if (!contracts({.type = type})) return operation;
-  const Tensor* input = tensor_at(operation.inputs, 0);
-  const Tensor* second = tensor_at(operation.inputs, 1);
-  const Tensor* output = tensor_at(operation.outputs, 0);
-  const bool is_product = (type == "MatMul" || type == "FusedMatMul" || type == "Gemm" || type == "FusedGemm") &&
-                          input && output && input->shape.size() > 1 && output->shape.size() > 1;
-  // Whether it is transposed, or has its channels last, shows in nothing else.
-  if (type != "Conv" && type != "FusedConv" && !(is_product && input->shape.end()[-2] == output->shape.end()[-2])) {
+  const bool is_product = type == "MatMul" || type == "FusedMatMul" || type == "Gemm" || type == "FusedGemm";
+  if (type != "Conv" && type != "FusedConv" && !(is_product && complete_product(operation)))
     operation.name += " with unknown attributes";  // which has no formula
-  } else if (is_product && (!second || (type.ends_with("Gemm") && second->shape.size() < 2))) {
-    const Tensor packed{input->dtype, {input->shape.back(), output->shape.back()}, {}, input->device};
-    operation.inputs.insert(operation.inputs.begin() + 1, {packed});
-  }
   return operation;
 }
 

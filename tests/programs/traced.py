@@ -40,6 +40,7 @@ class Zoo(nn.Module):
         x.sum(), x.mean(-1, keepdim=True), x.max(1), x.argmax(-1), x.topk(2), x.cumsum(0), x.std((0, 1)), x.sort()
         torch.arange(2, 9, 2), torch.zeros(3, 4), torch.full((2,), 1.5), x.new_ones(5), torch.ones_like(ids)
         x.index_select(1, ids[0]), x.gather(1, ids[..., None]), x[:, ids[0]]
+        ids / 2, x.half().softmax(-1, dtype=torch.float32), torch.full((2,), 1.0)
 
 
 model, inputs = Zoo().eval(), (torch.ones(1, 3, 16, 16), torch.ones(2, 5, dtype=torch.long))

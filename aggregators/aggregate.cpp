@@ -221,8 +221,11 @@ class Aggregator {
 
   void add_step(const Step& step) {
     if (next_step_ == plan_.roles.size()) return;  // the input grew since the survey
-    const StepRole& role = plan_.roles[next_step_];
+    StepRole role = plan_.roles[next_step_];
+    role.goes_on = ++pieces_ < survey_.steps[next_step_].pieces;
     trees_[role.model].add_step(step, role, windows_.empty() ? nullptr : &windows_[next_step_]);
+    if (role.goes_on) return;
+    pieces_ = 0;
     gaps_.after_step(step, survey_.root_of(survey_.steps[next_step_++]), role);
   }
 
@@ -315,6 +318,7 @@ class Aggregator {
   std::map<std::size_t, double> outside_stacks_ns_;
   std::multimap<std::string, Samples> warm_ups_;
   std::size_t next_step_ = 0;
+  std::size_t pieces_ = 0;  // of it, so far
   double stray_matmul_flops_ = 0;
 };
 

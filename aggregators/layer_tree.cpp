@@ -121,7 +121,7 @@ void LayerTree::add_step(const Step& step, const StepRole& role, const cpu::Wind
     add_stays(step.calls, stays);
     context_.cpu->add(*window, stays, role);
   }
-  close_step();
+  if (!role.goes_on) close_step();
 }
 
 void LayerTree::begin_placing(const Step& step) {

@@ -170,11 +170,13 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   if (model.steps + model.warmup_steps == 1 && model.has_steps()) {
     const bool holds_ranges = model.layers.size() > 1 && model.layers.front().type == "range";
     add("one_step",
-        fmt::format("{}{}.",
-                    model.source
-                        ? "the file has one step of it, which may have the costs of a first call. Profile a few more"
-                        : "it ran once, so its figures include the costs of a first call. Run it a few more times",
-                    holds_ranges ? ", or give --step the name of a range that repeats" : ""));
+        fmt::format(
+            "{}{}.",
+            model.source && model.is_program()
+                ? "the trace marks no steps, so all of it is one. Give the profiler a schedule, and call its step()"
+            : model.source ? "the file has one step of it, which may have the costs of a first call. Profile a few more"
+                           : "it ran once, so its figures include the costs of a first call. Run it a few more times",
+            holds_ranges ? ", or give --step the name of a range that repeats" : ""));
   }
   if (model.warmup_steps < options.warmup.value_or(0) && model.has_steps()) {
     add("short_warmup", fmt::format("it has only {}, so its last is reported despite --warmup {}.",

@@ -18,6 +18,7 @@ struct StepRole {
   bool in_mean = false;
   bool gap_in_mean = false;    // the time until the same owner's next step counts towards Model::between
   bool counters_hold = false;  // what a GPU's counters read in it stands for a steady step
+  bool goes_on = false;        // another piece of it follows
 };
 
 struct PlannedModel {

@@ -93,6 +93,8 @@ struct Step {
   std::span<const PlacedWork> work;  // by call
 
   std::size_t call_of(const Issue& issue) const { return issue.call - first_call; }
+  // It is a later piece of the step before it, as only one in another tool's file can be.
+  bool resumes() const { return source && calls.front().span->resumed; }
   std::size_t index_of(const Call& call) const { return &call - calls.data(); }
 
   std::span<const PlacedWork> work_in(CallTree tree) const {

@@ -60,7 +60,7 @@ void StepReader::add_step(Step step) {
   if (trace_.plays_replays && !trace_.whole_program && only_captures(step)) return;
   step.flaw = std::max(step.flaw, flaw_of(step, *process));
   find_window(step);
-  if (!partitions_ || !step.device) return on_step_(step);
+  if (!partitions_ || !(step.device || step.resumes())) return on_step_(step);
   const auto partition = gpu::partition(step, stray_in_the_way(step, *process));
   step.calls = partition.calls;
   step.work = partition.work;
@@ -81,7 +81,9 @@ void StepReader::find_window(Step& step) {
       step.end_ns = std::max(step.end_ns, work.end_ns);
     }
   }
-  if (first_start_ns) {
+  if (step.resumes()) {
+    step.end_ns = std::max(step.end_ns, step.begin_ns = last_end_ns);
+  } else if (first_start_ns) {
     if (step.source) step.begin_ns = std::max(step.begin_ns, step.source->gpu_known_from_ns);
     // An inner layer does not wait for the layers before it any more than a step does for the step before.
     if (step.nested) step.begin_ns = std::max(step.begin_ns, step.earlier_work_end_ns);

@@ -124,7 +124,21 @@ class Surveyor {
     if (notes_seen_.emplace(note.code, note.message).second) result_.notes.push_back(note);
   }
 
+  static void add_piece(const Step& piece, StepEntry& step) {
+    ++step.pieces;
+    step.end_ns = piece.end_ns;
+    step.host_end_ns = piece.calls.front().end_ns;
+    step.device = step.device ? step.device : piece.device;
+    step.flaw = std::max(step.flaw, piece.flaw);
+  }
+
   void add_step(const Step& step) {
+    for (const auto& issue : step.issues) {
+      for (const auto& work : issue.work) trace_.index.claim(step.thread.pid, work);
+    }
+    if (step.resumes() && !result_.steps.empty() && result_.threads[result_.steps.back().thread] == step.thread &&
+        result_.steps.back().end_ns == step.begin_ns)
+      return add_piece(step, result_.steps.back());
     const Root root = root_of(step);
     Variant variant{.root = intern(root_ids_, root, result_.roots, root),
                     .narrow_type = narrow_type_of(step.calls),
@@ -141,9 +155,6 @@ class Surveyor {
     if (call.inputs)
       for_each_tensor(*call.inputs,
                       [&](const Tensor& each) { result_.steps.back().input_elements += each.elements(); });
-    for (const auto& issue : step.issues) {
-      for (const auto& work : issue.work) trace_.index.claim(step.thread.pid, work);
-    }
   }
 
   using VariantKey = std::tuple<std::size_t, bool, Shape, DType, Device, bool, std::optional<DType>, bool>;

@@ -51,6 +51,7 @@ struct StepEntry {
   std::optional<int> device;  // the GPU that ran its longest work
   Flaw flaw = Flaw::none;
   double input_elements = 0;  // of all its tensors
+  std::size_t pieces = 1;     // that a StepCutter gives it in
 
   double duration_ns() const { return static_cast<double>(end_ns - begin_ns); }
 };

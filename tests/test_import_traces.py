@@ -135,6 +135,50 @@ def test_a_trace_of_the_gpu_alone(runner):
     assert (report.model()["duration_us"], report.layers()["a"]["gpu_duration_us"]) == (50, 30)
 
 
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_long_trace_with_no_steps_is_one(runner, on_gpu):
+    count = 60_000
+    events = [event("user_annotation", "loop", 0, 10 * count - 2)] if on_gpu else []
+    sizes = {"Input Dims": [[4]], "Input type": ["float"]}
+    for at in range(count):
+        events.append(event("cpu_op", "aten::relu", 10 * at, 8, **sizes))
+        if on_gpu:
+            events += [
+                event("cuda_runtime", "cudaLaunchKernel", 10 * at + 1, 1, correlation=at + 1),
+                event("kernel", "k", 10 * at + 30, 5, correlation=at + 1),
+            ]
+    report = read(runner, events)
+    model, relu = report.model(), report.layers()["aten::relu"]
+    assert (calls(model), model["layers"][0]["calls"], relu["calls"], relu["flops"]) == (1, 1, count, 4 * count)
+    assert (model["duration_us"], model["gpu_duration_us"]) == (
+        (10 * count + 25, 5 * count) if on_gpu else (10 * count - 2, None)
+    )
+    (runner.folder / "counts.csv").write_text("ID,Kernel Name,dram__bytes.sum\n0,k,100\n")
+    assert runner.read("trace.json", "counts.csv").model()["dram_bytes"] == (100 if on_gpu else 32) * count
+
+
+def test_a_replay_is_a_step_unless_ranges_mark_them(runner):
+    events = []
+    for step in range(2):
+        events += [
+            event("cpu_op", "aten::copy_", 100 * step, 5),
+            event("cuda_runtime", "cudaGraphLaunch", 100 * step + 10, 5, correlation=step + 1),
+            *(
+                event("kernel", name, 100 * step + start, 20, correlation=step + 1)
+                for name, start in (("a", 20), ("b", 40))
+            ),
+        ]
+    assert times(read(runner, events)) == {"CUDA graph": 10, "a": 20, "b": 20}
+    events += [event("user_annotation", f"ProfilerStep#{step}", 100 * step, 70) for step in range(2)]
+    assert times(read(runner, events)) == {
+        "ProfilerStep": 25,
+        "aten::copy_": 5,
+        "CUDA graph": 0,
+        "CUDA graph.a": 20,
+        "CUDA graph.b": 20,
+    }
+
+
 def test_backward_operators_are_their_callers(runner):
     events = [
         event("user_annotation", "ProfilerStep#1", 0, 100),

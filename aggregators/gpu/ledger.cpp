@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "replay.h"
 
@@ -137,12 +138,13 @@ void Ledger::add_step(const Step& step, const StepRole& role, const Placement& p
       counted = true;
     }
   }
-  counters_.steps += counted ? 1 : 0;
+  counters_.steps += counted && std::exchange(counted_step_, steps_) != steps_ ? 1 : 0;
   if (role.counters_hold) add_idle(step);
+  steps_ += role.goes_on ? 0 : 1;
   if (!role.in_mean) return;
   add_waits(step, placement);
   add_others(step);
-  ++mean_steps_;
+  mean_steps_ += role.goes_on ? 0 : 1;
 }
 
 Ledger::KernelRow& Ledger::row_of(Account& account, const Entry& entry) {
@@ -199,7 +201,7 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
   account.busy_ns += Intervals(std::move(busy)).length_ns();
 }
 
-bool Ledger::add_counts(Account& account, const std::vector<Entry>& entries, const Step& step) {
+bool Ledger::add_counts(Account& account, const std::vector<Entry>& entries, const Step& step) const {
   const auto is_counted = [&](const Entry& entry) {
     const TracedWork& work = *entry.placed->work;
     return work.counted && (work.in_step || (work.start_ns >= step.begin_ns && work.end_ns <= step.end_ns));
@@ -208,7 +210,7 @@ bool Ledger::add_counts(Account& account, const std::vector<Entry>& entries, con
   for (const Entry& entry : entries) {
     if (!is_counted(entry)) incomplete.insert(&row_of(account, entry));
   }
-  account.tally.times += incomplete.empty() ? 1 : 0;
+  account.tally.times += incomplete.empty() && std::exchange(account.counted_step, steps_) != steps_ ? 1 : 0;
   for (const Entry& entry : entries) {
     KernelRow& row = row_of(account, entry);
     const TracedWork& work = *entry.placed->work;

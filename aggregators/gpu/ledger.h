@@ -87,6 +87,7 @@ class Ledger {
     double waits = 0;
     double last_run_ns = 0;  // in the latest step that has times
     bool has_bare_work = false;
+    std::int64_t counted_step = -1;  // the latest
     Load load;
     Load counted_load;
     Tally tally;
@@ -102,7 +103,7 @@ class Ledger {
 
   static KernelRow& row_of(Account& account, const Entry& entry);
   void add_times(Account& account, const std::vector<Entry>& entries, const Step& step);
-  static bool add_counts(Account& account, const std::vector<Entry>& entries, const Step& step);
+  bool add_counts(Account& account, const std::vector<Entry>& entries, const Step& step) const;
   void add_waits(const Step& step, const Placement& placement);
   void add_others(const Step& step);
   void add_idle(const Step& step);
@@ -113,6 +114,8 @@ class Ledger {
   std::map<std::size_t, Account> accounts_;  // by node
   std::map<std::string, double, std::less<>> bare_ns_;
   double mean_steps_ = 0;
+  std::int64_t steps_ = 0;
+  std::int64_t counted_step_ = -1;
   GpuUse use_;
   GpuCounters counters_;
   double idle_steps_ = 0;

@@ -108,12 +108,22 @@ void Weaver::launch(const DriverCall& call) {
     cutter_.issue(call, call.work);
     return cutter_.end({time_ns});
   }
+  const auto& source = cutter_.source();
+  const bool has_kernel_layers = source && source->kernel_layers && !state_->open.empty();
+  if (has_kernel_layers && call.action == GpuAction::graph) {
+    cutter_.begin({time_ns, program_layer(std::string(graph_name), SpanKind::range)}, true);
+    for (const auto& work : call.work) {
+      cutter_.begin({time_ns, program_layer(work.name->brief, SpanKind::range)}, true);
+      cutter_.issue(call, {&work, 1});
+      cutter_.end({time_ns});
+    }
+    return cutter_.end({time_ns});
+  }
   if (call.action == GpuAction::graph && !call.work.empty() && trace_.plays_replays) {
     return play_replay({call, thread_.pid, time_ns, state_->open, state_->layers > 0, state_->in_one_step_range},
                        trace_.captures, cutter_);
   }
-  const auto& source = cutter_.source();
-  const bool is_bare = source && source->kernel_layers && state_->open.size() == 1 && state_->ops == 0;
+  const bool is_bare = has_kernel_layers && state_->open.size() == 1 && state_->ops == 0;
   const bool is_layer = ((state_->is_program && state_->open.empty()) || is_bare) && !call.work.empty();
   if (is_layer)
     cutter_.begin({time_ns, program_layer(call.work.front().name->brief, is_bare ? SpanKind::range : SpanKind::layer)});

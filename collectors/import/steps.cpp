@@ -216,6 +216,40 @@ std::optional<Item> program_of(const Lane& lane, const Timeline& timeline) {
   return more_in_ranges_ns > 0 || program.begin_ns > program.end_ns ? std::nullopt : std::optional(program);
 }
 
+void hold_in_program(Item program, std::int64_t tid, Lane& lane, Timeline& timeline) {
+  const bool is_one_span = std::ranges::count(lane.items, 0U, &Item::depth) == 1;
+  if (is_one_span && lane.items.front().begin_ns == program.begin_ns && lane.items.front().end_ns == program.end_ns)
+    return;
+  for (Item& item : lane.items) ++item.depth;
+  program.span = timeline.add(Span{SpanKind::range, std::string(program_name), "program", "", tid});
+  lane.items.push_front(program);
+}
+
+// The analysis holds a step in memory, so between the operators of a long one, its ranges are ended and resumed.
+void cut_long_steps(Lane& lane, Timeline& timeline) {
+  constexpr std::size_t piece_items = 50'000;
+  if (!lane.memory.empty()) return;  // what one piece allocates would not be known in the next
+  std::deque<Item> items;
+  std::vector<std::size_t> ranges;  // that are open, and in no operator
+  for (; !lane.items.empty(); lane.items.pop_front()) {
+    const Item item = lane.items.front();
+    ranges.resize(std::min<std::size_t>(ranges.size(), item.depth));
+    const bool is_between_ops = ranges.size() == item.depth;
+    if (is_between_ops && !ranges.empty() && items.size() - ranges.front() > piece_items) {
+      for (auto& range : ranges) {
+        Span span = timeline.span(items[range].span);
+        span.resumed = true;
+        items.push_back({item.begin_ns, std::exchange(items[range].end_ns, item.begin_ns), timeline.add(span), 0, 0,
+                         items[range].depth});
+        range = items.size() - 1;
+      }
+    }
+    if (is_between_ops && timeline.span(item.span).kind == SpanKind::range) ranges.push_back(items.size());
+    items.push_back(item);
+  }
+  lane.items = std::move(items);
+}
+
 }  // namespace
 
 bool make_steps(Timeline& timeline) {
@@ -229,15 +263,11 @@ bool make_steps(Timeline& timeline) {
   timeline.import.kernel_layers = true;
   for (auto& [tid, lane] : timeline.lanes) {
     auto program = program_of(lane, timeline);
+    const bool replays = std::ranges::count(lane.launches, GpuAction::graph, &Launch::action) > 0;
+    if (program && replays) continue;  // those are its steps
+    if (program) hold_in_program(*program, tid, lane, timeline);
+    cut_long_steps(lane, timeline);
     make_operators_layers(lane, timeline);
-    if (!program) continue;
-    const auto outermost = std::ranges::count(lane.items, 0U, &Item::depth);
-    if (outermost == 1 && lane.items.front().begin_ns == program->begin_ns &&
-        lane.items.front().end_ns == program->end_ns)
-      continue;
-    for (Item& item : lane.items) ++item.depth;
-    program->span = timeline.add(Span{SpanKind::range, std::string(program_name), "program", "", tid});
-    lane.items.push_front(*program);
   }
   return false;
 }

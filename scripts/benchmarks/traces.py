@@ -30,14 +30,15 @@ HTA = (
 )
 
 
-def record_step(path: Path, with_stack: bool) -> None:
+def record_step(path: Path, with_stack: bool, is_marked: bool) -> None:
     """One step of tiny-bert, with a made-up launch and kernel in each operator that would have one on a GPU."""
     model, inputs = architectures.load("tiny-bert")
     tracer = profile(record_shapes=True, with_stack=with_stack)
     with torch.no_grad(), tracer as trace, torch.profiler.record_function("ProfilerStep#0"):
         model(**inputs)
     trace.export_chrome_trace(str(path))
-    events = [event for event in json.loads(path.read_text())["traceEvents"] if event.get("cat") not in (None, "Trace")]
+    left_out = (None, "Trace") if is_marked else (None, "Trace", "user_annotation")
+    events = [event for event in json.loads(path.read_text())["traceEvents"] if event.get("cat") not in left_out]
     launching = [each for each in events if each["name"] in ("aten::addmm", "aten::add", "aten::native_layer_norm")]
     for number, op in enumerate(launching):
         launch = op | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": op["ts"] + 0.1, "dur": 0.1}
@@ -67,12 +68,17 @@ def measure(*command: str | Path) -> tuple[float, float]:
 
 
 def traces(rounds: int) -> None:
-    """LAYERPROF_HTA_PYTHON names a Python that has HolisticTraceAnalysis."""
+    """LAYERPROF_HTA_PYTHON names a Python that has HolisticTraceAnalysis, which gets the small trace."""
     rows = []
-    for with_stack, size in ((True, GIGABYTE), (False, GIGABYTE), (False, GIGABYTE // 10)):
+    for label, with_stack, is_marked, size in (
+        ("1 GB, with Python's calls", True, True, GIGABYTE),
+        ("1 GB of operators in steps", False, True, GIGABYTE),
+        ("1 GB of operators and no steps", False, False, GIGABYTE),
+        ("0.1 GB of operators in steps", False, True, GIGABYTE // 10),
+    ):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
-            record_step(path, with_stack)
+            record_step(path, with_stack, is_marked)
             repeat_step(path.read_text(), path, size)
             pairs = [
                 (measure(LAYERPROF, "report", path), measure(sys.executable, "-c", PARSE, path))
@@ -81,10 +87,10 @@ def traces(rounds: int) -> None:
             seconds = statistics.median(ours[0] for ours, _ in pairs)
             ratio = statistics.median(parse[0] / ours[0] for ours, parse in pairs)
             peer = os.environ.get("LAYERPROF_HTA_PYTHON")
-            theirs = measure(peer, "-c", HTA, folder) if peer else None
+            theirs = measure(peer, "-c", HTA, folder) if peer and size < GIGABYTE else None
         rows.append(
             [
-                f"{size / GIGABYTE:g} GB, {'with' if with_stack else 'without'} Python's calls",
+                label,
                 f"{seconds:.1f} s, {pairs[0][0][1] / 1e6:.0f} MB",
                 f"{ratio:.1f}×, {pairs[0][1][1] / 1e6:,.0f} MB",
                 f"{theirs[0] / seconds:.0f}×, {theirs[1] / 1e6:,.0f} MB" if theirs else "not run",

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -15,6 +16,12 @@ def cache():
     os.environ["LAYERPROF_CACHE"] = str(ROOT / "build" / "test-cache")
     os.environ["OMP_NUM_THREADS"] = "1"
     subprocess.run([LAYERPROF, "doctor", "--python", sys.executable], check=True, capture_output=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and the programs under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

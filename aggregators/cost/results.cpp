@@ -246,7 +246,7 @@ Values scaled(const Given& call) {
 
 // Its state is a tensor or two of [layers × directions, batch, width].
 Values recurred(const Given& call) {
-  const Position state = call.list(2).size() > 0 && call.inputs.size() == 9 && call.at(3).list() ? 2 : 1;
+  const Position state = !call.list(2).empty() && call.inputs.size() == 9 && call.at(3).list() ? 2 : 1;
   const Values states{call.at(state)};
   const Tensor& hidden = Arguments::require(first_tensor(states));
   Values results = with_last(call.tensor(0), size_of(hidden, -1) * size_of(hidden, 0) / call.along(state + 3, 0));

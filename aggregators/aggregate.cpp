@@ -113,9 +113,7 @@ bool takes_advice(const Model& model) {
 }
 
 void add_peaks(Profile& profile, const Peaks& peaks) {
-  const auto same = [&](const Peaks& other) {
-    return other.threads == peaks.threads && other.processor == peaks.processor;
-  };
+  const auto same = [&](const Peaks& other) { return other.is_of_same_machine(peaks); };
   if (std::none_of(profile.peaks.begin(), profile.peaks.end(), same)) profile.peaks.push_back(peaks);
 }
 
@@ -158,9 +156,7 @@ class Aggregator {
     for (const auto index : rank_models()) {
       profile.models.push_back(finish_model(index));
       count_all_runs(profile.models.back(), profile);
-      const auto& roofline = trees_[index].roofline();
-      if (roofline && (profile.models.back().on_cpu || profile.models.back().gpu))
-        add_peaks(profile, roofline->peaks());
+      if (const auto& peaks = profile.models.back().peaks) add_peaks(profile, *peaks);
     }
     profile.shapes = shape_rows(survey_);
     profile.batches = batch_rows(profile);

@@ -67,6 +67,7 @@ std::vector<NamedTime> ranked_times(const std::map<std::string, double, std::les
 LayerTree::LayerTree(Context context, std::size_t steady_steps)
     : context_(std::move(context)),
       steady_steps_(steady_steps),
+      blocks_(middle_count(steady_steps)),
       operators_(context_.operators),
       on_cpu_(!context_.gpu) {}
 
@@ -81,6 +82,7 @@ std::size_t LayerTree::add_node(const Span& span, std::optional<std::size_t> par
     if (span.kind == SpanKind::range && below_path) layer.name = outer.name + '.' + span.name;
   }
   layer.allocated_bytes = layer.peak_bytes = 0;
+  layer.blocks_ns.resize(blocks_.count());
   nodes_.push_back({.sums = std::move(layer), .span = span, .spread = SpreadMeter(steady_steps_, max_spread_samples)});
   return nodes_.size() - 1;
 }
@@ -115,6 +117,7 @@ void LayerTree::add_step(const Step& step, const StepRole& role, const cpu::Wind
   replayed_ = root.replayed;
   begin_placing(step);
   add_layer(step.calls, 0, false);
+  follow_tensors(step);
   if (context_.gpu) context_.gpu->add_step(step, role, placement_);
   if (window) {
     std::vector<cpu::Stay> stays;
@@ -252,12 +255,30 @@ void LayerTree::add_time(std::size_t node, double duration_ns) {
   step_ns = step_ns.value_or(0) + duration_ns;
 }
 
+void LayerTree::follow_tensors(const Step& step) {
+  std::unordered_map<std::uint64_t, const PlacedFlow*> writers;
+  const auto writer_of = [&](const std::vector<std::uint64_t>& ids, std::size_t at) {
+    const auto found = at < ids.size() ? writers.find(ids[at]) : writers.end();
+    return found == writers.end() ? nullptr : found->second;
+  };
+  const auto node_of = [&](const PlacedFlow& placed) { return placement_.sites[placed.call - step.first_call].node; };
+  for (const auto& placed : step.flows) {
+    const Flow& flow = placed.flow;
+    for (std::size_t at = 0; at < flow.reads.size(); ++at) {
+      const auto* last = std::max(writer_of(flow.reads, at), writer_of(flow.storages, at), std::less());
+      if (last && node_of(*last) != node_of(placed)) nodes_[node_of(placed)].sources.insert(node_of(*last));
+    }
+    for (const auto id : flow.writes) writers[id] = &placed;
+  }
+}
+
 void LayerTree::close_step() {
   for (const auto index : timed_nodes_) {
     Node& node = nodes_[index];
     const double step_ns = std::exchange(node.step_ns, std::nullopt).value_or(0);
     if (role_.steady_index) node.spread.add(*role_.steady_index, step_ns);
     if (role_.in_mean) node.sums.duration_ns += step_ns;
+    if (role_.in_mean) blocks_.add(mean_steps_, step_ns, node.sums.blocks_ns);
     node.is_in_mean |= role_.in_mean;
   }
   timed_nodes_.clear();
@@ -315,6 +336,7 @@ void LayerTree::finish(Model& model) const {
   model.on_cpu = on_cpu_;
   model.is_annotated = nodes_.front().span.annotated;
   std::vector<std::pair<std::size_t, std::optional<std::size_t>>> pending{{0, std::nullopt}};
+  std::map<std::size_t, std::size_t> rows;  // by node
   while (!pending.empty()) {
     const auto [index, parent] = pending.back();
     pending.pop_back();
@@ -323,11 +345,18 @@ void LayerTree::finish(Model& model) const {
     for (auto child = node.children.rbegin(); child != node.children.rend(); ++child) {
       pending.emplace_back(*child, model.layers.size());
     }
+    rows[index] = model.layers.size();
     model.layers.push_back(finish_layer(index, weight_bytes, model.host()));
     Layer& layer = model.layers.back();
     layer.parent = parent;
     if (context_.cpu)
       layer.cpu = context_.cpu->use_of(index, layer.duration_ns, on_cpu_ ? model.threads : std::nullopt);
+  }
+  for (const auto& [index, row] : rows) {
+    for (const auto source : nodes_[index].sources) {
+      if (rows.contains(source)) model.layers[row].sources.push_back(rows[source]);
+    }
+    model.has_flow |= !model.layers[row].sources.empty();
   }
   finish_totals(model);
   if (context_.cpu) finish_cpu(model);
@@ -364,6 +393,7 @@ void LayerTree::finish_totals(Model& model) const {
   if (!on_cpu_ && !context_.gpu) return;
   model.gflops_per_s =
       throughput(amounts_of(model).flops, model.gpu ? *model.gpu_ns + model.gpu->early_ns : model.duration_ns);
+  if (context_.roofline) model.peaks = context_.roofline->peaks();
   if (context_.roofline && !(model.gpu && model.gpu->several_devices)) model.roof = context_.roofline->total(model);
 }
 

@@ -54,6 +54,7 @@ class LayerTree {
     Span span;
     std::vector<std::size_t> children;
     std::unordered_multimap<std::string_view, std::size_t> children_by_name;
+    std::set<std::size_t> sources;
     SpreadMeter spread;
     OperatorRows operators;
     Demand demand;
@@ -73,6 +74,7 @@ class LayerTree {
   void begin_placing(const Step& step);
   void begin_program();
   void add_stays(CallTree calls, std::vector<cpu::Stay>& stays);
+  void follow_tensors(const Step& step);
   void close_step();
   void finish_cpu(Model& model) const;
   double step_weight_bytes() const;
@@ -90,6 +92,7 @@ class LayerTree {
   std::map<CpuTask, std::vector<cpu::Stay>> program_stays_;
   double step_begin_bytes_ = 0;
   std::size_t mean_steps_ = 0;
+  Blocks blocks_;
   bool operators_;
   bool on_cpu_;
   bool sees_allocations_ = true;  // only PyTorch's

@@ -139,6 +139,7 @@ class Planner {
     const std::size_t warmup = std::min(wanted, steps.size() - 1);
     Indices steady(steps.begin() + static_cast<std::ptrdiff_t>(warmup), steps.end());
     Indices flawed = take_flawed(planned, steps, steady);
+    list_times(model, steps, warmup, flawed);
     take_bare(model, steady, flawed);
     model.steps = std::ssize(steady) + model.unprofiled_steps;
     model.warmup_steps = static_cast<std::int64_t>(warmup);
@@ -164,6 +165,27 @@ class Planner {
       if (planned.device || !step(index).device) continue;
       planned.device = step(index).device;
       planned.pid = survey_.threads[step(index).thread].pid;
+    }
+  }
+
+  void list_times(Model& model, const Indices& steps, std::size_t warmup, const Indices& flawed) const {
+    constexpr std::size_t max_stretches = 500;
+    const std::set<std::size_t> apart(flawed.begin(), flawed.end());
+    const auto add = [&](std::size_t at) {
+      const StepEntry& entry = step(steps[at]);
+      model.step_times.push_back({static_cast<std::int64_t>(at + 1), entry.duration_ns(),
+                                  at < warmup                  ? StepKind::warm_up
+                                  : !apart.contains(steps[at]) ? StepKind::steady
+                                  : entry.flaw == Flaw::bare   ? StepKind::bare
+                                                               : StepKind::left_out});
+    };
+    if (!model.has_steps()) return;
+    const auto stretch = std::max<std::size_t>((steps.size() + max_stretches - 1) / max_stretches, 2);
+    for (std::size_t first = 0; first < steps.size(); first += stretch) {
+      const auto part = std::span(steps).subspan(first, std::min(stretch, steps.size() - first));
+      const auto [fastest, slowest] =
+          std::ranges::minmax_element(part, {}, [&](auto index) { return step(index).duration_ns(); });
+      for (const auto each : std::set{fastest, slowest}) add(first + (each - part.begin()));
     }
   }
 

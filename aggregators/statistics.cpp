@@ -21,6 +21,13 @@ std::vector<std::size_t> middle_indices(std::span<const double> values) {
   return {order.begin() + tenth, order.end() - tenth};
 }
 
+void Blocks::add(std::size_t step, double value, std::vector<double>& means) const {
+  if (count() == 0 || step >= steps_) return;
+  const auto first_step = [&](std::size_t block) { return (block * steps_ + count() - 1) / count(); };
+  const auto block = step * count() / steps_;
+  means[block] += value / static_cast<double>(first_step(block + 1) - first_step(block));
+}
+
 SpreadMeter::SpreadMeter(std::size_t steps, std::size_t max_samples)
     : steps_(std::max<std::size_t>(steps, 1)), stride_((steps_ + max_samples - 1) / max_samples) {}
 

@@ -14,6 +14,22 @@ double quantile(std::span<const double> sorted, double fraction);
 // The indices of the values that a mean is taken over: from 10 values on, all but the lowest and highest tenth.
 std::vector<std::size_t> middle_indices(std::span<const double> values);
 
+constexpr std::size_t middle_count(std::size_t values) { return values - 2 * (values / 10); }
+
+// Splits a known number of steps into runs. Neighbouring steps are slow together, so the means of runs tell the noise
+// better than single steps do.
+class Blocks {
+ public:
+  explicit Blocks(std::size_t steps) : steps_(steps) {}
+
+  std::size_t count() const { return steps_ < 2 ? 0 : std::min(steps_, max_blocks); }
+  // To the mean of its run, among count() of them.
+  void add(std::size_t step, double value, std::vector<double>& means) const;
+
+ private:
+  std::size_t steps_;
+};
+
 // Follows a value over a known number of steps. A step that adds nothing counts as 0. The quantiles come from at
 // most `max_samples` evenly spaced steps, and the rest is exact.
 class SpreadMeter {

@@ -7,6 +7,19 @@
 
 namespace layerprof {
 
+namespace {
+
+// Takes off the front of `rest` those that belong to the calls from `first` until `last`.
+template <typename Placed>
+std::span<const Placed> take_inside(std::span<const Placed>& rest, std::size_t first, std::size_t last) {
+  const auto begin = std::ranges::find_if(rest, [&](const Placed& each) { return each.call >= first; });
+  const auto end = std::find_if(begin, rest.end(), [&](auto& each) { return each.call < first || each.call >= last; });
+  rest = {end, rest.end()};
+  return {begin, end};
+}
+
+}  // namespace
+
 StepCutter::StepCutter(const std::optional<std::string>& step_name, Handlers handlers)
     : step_name_(step_name), handlers_(std::move(handlers)) {}
 
@@ -16,6 +29,7 @@ void StepCutter::operator()(const Event& event) {
                  [&](const Begin& fields) { begin(fields); }, [&](const End& fields) { end(fields); },
                  [&](const Allocation& fields) { allocate(fields); },
                  [&](const Release& fields) { release(fields.address); }, [&](const Usage& usage) { sample(usage); },
+[&](const Flow& flow) { follow(flow); },
                  [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
       event);
 }
@@ -125,15 +139,11 @@ void StepCutter::end(const End& end) {
 // Emits the outermost calls that have ended. Those still open turn out to hold steps.
 void StepCutter::flush() {
   auto& state = *state_;
-  auto last = state.issues.cbegin();
+  std::span<const Issue> issues = state.issues;
+  std::span<const PlacedFlow> flows = state.flows;
   for (std::size_t at = 0; at < state.calls.size(); at += std::max<std::size_t>(state.calls[at].size, 1)) {
-    if (state.calls[at].size == 0) continue;
-    const auto is_inside = [&](const Issue& issue) {
-      return issue.call >= at && issue.call < at + state.calls[at].size;
-    };
-    const auto first = std::find_if(last, state.issues.cend(), [&](const Issue& issue) { return issue.call >= at; });
-    last = std::find_if_not(first, state.issues.cend(), is_inside);
-    emit(at, {first, last});
+    const auto end = at + state.calls[at].size;
+    if (end > at) emit(at, take_inside(issues, at, end), take_inside(flows, at, end));
   }
   for (auto open = state.open.rbegin(); open != state.open.rend() && open->call; ++open) {
     open->call.reset();
@@ -141,13 +151,14 @@ void StepCutter::flush() {
   }
   state.calls.clear();
   state.issues.clear();
+  state.flows.clear();
   state.usage.clear();
   if (!state.live_sizes.empty()) state.live_sizes = {};
   state.live_bytes = 0;
   state.in_step = false;
 }
 
-void StepCutter::emit(std::size_t call, std::span<const Issue> issues) {
+void StepCutter::emit(std::size_t call, std::span<const Issue> issues, std::span<const PlacedFlow> flows) {
   const auto& state = *state_;
   const Call& root = state.calls[call];
   Step step{.calls = CallTree(state.calls).subspan(call, root.size),
@@ -157,6 +168,7 @@ void StepCutter::emit(std::size_t call, std::span<const Issue> issues) {
             .begin_ns = root.begin_ns,
             .end_ns = root.end_ns,
             .issues = issues,
+            .flows = flows,
             .first_call = call,
             .earlier_work_end_ns = state.work_end_before_step_ns};
   step.settings.operators |= root.replayed;  // they are those of the thread that captured it
@@ -201,6 +213,10 @@ void StepCutter::allocate(const Allocation& allocation) {
 
 void StepCutter::release(std::uint64_t address) {
   if (const auto freed = state_->live_sizes.extract(address)) state_->live_bytes -= freed.mapped();
+}
+
+void StepCutter::follow(const Flow& flow) {
+  if (const auto call = innermost_call()) state_->flows.push_back({*call, flow});
 }
 
 void StepCutter::sample(const Usage& usage) {

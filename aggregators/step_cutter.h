@@ -64,6 +64,11 @@ struct Issue {
   std::span<const gpu::TracedWork> work;
 };
 
+struct PlacedFlow {
+  std::size_t call = 0;
+  Flow flow;
+};
+
 struct PlacedWork {
   const gpu::TracedWork* work = nullptr;
   std::size_t call = 0;
@@ -86,7 +91,8 @@ struct Step {
   std::int64_t end_ns = 0;
 
   std::span<const Issue> issues;
-  std::size_t first_call = 0;            // what an issue calls its root
+  std::span<const PlacedFlow> flows;
+  std::size_t first_call = 0;            // what those two call its root
   std::int64_t earlier_work_end_ns = 0;  // of what its thread launched before it
   std::optional<int> device;             // the GPU that ran its longest work
   Flaw flaw = Flaw::none;
@@ -149,6 +155,7 @@ class StepCutter {
     std::vector<Open> open;
     std::vector<Call> calls;
     std::vector<Issue> issues;
+    std::vector<PlacedFlow> flows;
     std::map<std::size_t, UsageSpan> usage;                // by call
     std::unordered_map<std::uint64_t, double> live_sizes;  // by address
     double live_bytes = 0;
@@ -166,12 +173,13 @@ class StepCutter {
   void add_own_operator(const End& end);
   void allocate(const Allocation& allocation);
   void release(std::uint64_t address);
+  void follow(const Flow& flow);
   void sample(const Usage& usage);
   std::int64_t advance_to(std::int64_t time_ns);
   std::optional<std::size_t> innermost_call() const;
   bool starts_step(const Span& span) const;
   void flush();
-  void emit(std::size_t call, std::span<const Issue> issues);
+  void emit(std::size_t call, std::span<const Issue> issues, std::span<const PlacedFlow> flows);
 
   const std::optional<std::string>& step_name_;
   Handlers handlers_;

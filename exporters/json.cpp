@@ -1,36 +1,12 @@
 // docs/report.schema.json describes this output. Scripts rely on its keys: add, but never rename or remove.
-#include <cmath>
-#include <nlohmann/json.hpp>
-
 #include "export.h"
+#include "json_values.h"
 
 namespace layerprof {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int schema_version = 1;
 
-template <typename T, typename Convert>
-Json known(const std::optional<T>& value, Convert&& convert) {
-  return value ? Json(convert(*value)) : Json();
-}
-
-template <typename T>
-Json known(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-template <typename T, typename Convert>
-Json each(const std::vector<T>& items, Convert&& convert) {
-  Json array = Json::array();
-  for (const auto& item : items) array.push_back(convert(item));
-  return array;
-}
-
-Json words(std::string_view text) { return text.empty() ? Json() : Json(text); }
-double micros(double ns) { return ns / 1e3; }
-Json whole(double value) { return value < 0x1p63 ? Json(std::llround(value)) : Json(value); }
 Json dtype_name(DType dtype) { return name_of(dtype); }
 
 Json spread_json(const Spread& spread) {
@@ -193,6 +169,8 @@ Json layer_json(const Model& model, const Layer& layer) {
   json.update({{"peak_bytes", known(layer.peak_bytes, whole)},
                {"parameters", known(layer.parameters)},
                {"output_shape", known(layer.output_shape)},
+               {"block_durations_us", each(layer.blocks_ns, micros)},
+               {"reads_from", model.has_flow ? each(layer.sources, [](std::size_t at) { return at + 1; }) : Json()},
                {"ops", each(layer.operators, operator_json)},
                {"kernels", each(layer.kernels, kernel_json)}});
   return json;
@@ -281,7 +259,17 @@ Json sampled_json(const SampledEvent& event) {
           {"functions", each(event.functions, function_json)}};
 }
 
-Json model_json(const Model& model) {
+Json step_json(const StepTime& step) {
+  return {{"step", step.number},
+          {"duration_us", micros(step.duration_ns)},
+          {"kind", step_kind_names[static_cast<std::size_t>(step.kind)]}};
+}
+
+Json model_json(const Profile& profile, const Model& model) {
+  const auto peaks_index = [&](const Peaks& own) {
+    return std::ranges::find_if(profile.peaks, [&](const Peaks& each) { return each.is_of_same_machine(own); }) -
+           profile.peaks.begin() + 1;
+  };
   Json json{{"name", model.name},
             {"label", model.label},
             {"phase", words(model.phase)},
@@ -304,6 +292,8 @@ Json model_json(const Model& model) {
             {"first_step_us", model.has_steps() ? Json(micros(model.first_step_ns)) : Json()}};
   json.update(figures_json(model, model));
   json.update({{"inputs_per_second", known(model.inputs_per_s)},
+               {"step_times", each(model.step_times, step_json)},
+               {"peaks_index", known(model.peaks, peaks_index)},
                {"page_faults", known(model.page_faults)},
                {"system_time_us", known(model.system_ns, micros)},
                {"between_steps", known(model.between, between_json)},
@@ -359,7 +349,7 @@ Json counter_json(const CounterTotal& counter) {
 
 void write_json(const Profile& profile, std::ostream& out) {
   Json json{{"schema_version", schema_version}};
-  json["models"] = each(profile.models, model_json);
+  json["models"] = each(profile.models, [&](const Model& model) { return model_json(profile, model); });
   json["totals"] = {{"kernels", profile.kernels},
                     {"kernel_time_us", micros(profile.kernel_time_ns)},
                     {"op_time_us", known(profile.op_time_ns, micros)},
@@ -372,10 +362,8 @@ void write_json(const Profile& profile, std::ostream& out) {
   json["findings"] = each(profile.findings, finding_json);
   json["peaks"] = each(profile.peaks, peaks_json);
   json["facts"] = profile.facts;
-  json["notes"] = each(profile.all_notes(), [](const Note& note) -> Json {
-    return {{"code", note.code}, {"message", note.message}};
-  });
-  out << json.dump(1, ' ', false, Json::error_handler_t::replace) << '\n';
+  json["notes"] = each(profile.all_notes(), note_json);
+  out << json_text(json, 1) << '\n';
 }
 
 }  // namespace layerprof

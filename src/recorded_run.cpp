@@ -17,6 +17,7 @@
 #include "installation.h"
 #include "layerprof/annotate.h"
 #include "peaks/store.h"
+#include "peaks/topology.h"
 #include "progress.h"
 #include "sampling_server.h"
 
@@ -63,6 +64,9 @@ RecordedRun::RecordedRun(const RunRequest& request)
       file_(destination_, 0, 0) {
   store(request.options);
   store(Fact{"layerprof", LAYERPROF_VERSION});
+  const auto topology = peaks::read_topology();
+  store(Fact{"cpus", std::to_string(topology.granted_cpus)});
+  if (!topology.caches.empty()) store(Fact{"cores", std::to_string(topology.caches.front().copies)});
   if (counters_ && !request.cpu.events.empty())
     store(Fact{"events", fmt::format("{}", fmt::join(request.cpu.events, ","))});
   std::unique_ptr<HelperProcess> samplers;

@@ -10,6 +10,8 @@ class Layout {
   explicit Layout(Timeline& timeline, std::int64_t tid = 1) : timeline_(timeline), lane_(timeline.lanes[tid]) {}
 
   void open(const Span& span, Timeline::Id inputs = 0, Timeline::Id outputs = 0);
+  // Once, of the span that was opened last.
+  void add(std::shared_ptr<const Flow> flow) { lane_.flows.emplace_back(&lane_.items.back(), std::move(flow)); }
   void close(Timeline::Id outputs);
   void close_to(std::size_t depth);
   std::size_t depth() const { return open_.size(); }

@@ -93,7 +93,8 @@ class RunWriter {
                       [&](std::int64_t time_ns, const Values* outputs) {
                         move_to(time_ns);
                         layout_.close(id_of(outputs));
-                      }});
+                      },
+                      [&](const auto& flow) { layout_.add(flow); }});
     move_to(run.end_ns);
     layout_.close_to(0);
   }

@@ -19,6 +19,8 @@ struct EngineLayer {
   std::string op;
   Values inputs;  // as docs/recording.md has them for an ONNX operator
   Values outputs;
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
 };
 
 struct Gathered {

@@ -149,12 +149,19 @@ std::vector<Layer> layers_in(Json list) {
     Layer layer{.type = json["type"].string(),
                 .kind = json["kind"].string(),
                 .calls = amount(json["calls"]),
+                .blocks_ns = list_of(json["block_durations_us"], time_ns),
                 .parameters = json["parameters"].whole(),
                 .output_shape = json["output_shape"].shape(),
                 .peak_bytes = if_known(json["peak_bytes"], amount),
                 .operators = list_of(json["ops"], operator_in),
                 .kernels = list_of(json["kernels"], kernel_in)};
     read_figures(json, layer);
+    json["reads_from"].for_each([&](Json source) {
+      if (const auto row = static_cast<std::size_t>(count_in(source)) - 1; row < list.size())
+        layer.sources.push_back(row);
+    });
+    if (!layers.empty()) layer.blocks_ns.resize(layers.front().blocks_ns.size());
+    if (layer.blocks_ns.size() > max_blocks) throw Error("it has more than 10 block_durations_us, which is the limit");
     while (!path.empty() && path.back() + 1 != static_cast<std::size_t>(count_in(json["parent"]))) path.pop_back();
     if (path.empty() != layers.empty() || path.size() > max_span_depth)
       throw Error(fmt::format("its layer {} does not follow its parent; give the file as layerprof wrote it",
@@ -214,6 +221,9 @@ void read_steps(Json json, Model& model) {
   model.unprofiled_ns = if_known(json["unprofiled_duration_us"], time_ns);
   model.total_ns = time_ns(json["total_us"]);
   model.first_step_ns = time_ns(json["first_step_us"]);
+  model.step_times = list_of(json["step_times"], [](Json step) {
+    return StepTime{count_in(step["step"]), time_ns(step["duration_us"]), named<StepKind>(step["kind"], step_kind_names)};
+  });
   model.inputs_per_s = if_known(json["inputs_per_second"], amount);
   model.page_faults = if_known(json["page_faults"], amount);
   model.system_ns = if_known(json["system_time_us"], time_ns);
@@ -227,7 +237,7 @@ void read_steps(Json json, Model& model) {
   });
 }
 
-Model model_in(Json json) {
+Model model_in(Json json, const std::vector<Peaks>& peaks) {
   Model model{.label = json["label"].string(),
               .phase = json["phase"].string(),
               .nested = json["nested"].is_true(),
@@ -260,6 +270,9 @@ Model model_in(Json json) {
                 kind["limit"].string()};
   });
   model.layers = layers_in(json["layers"]);
+  model.has_flow = std::ranges::any_of(model.layers, [](const Layer& layer) { return !layer.sources.empty(); });
+  if (const auto at = static_cast<std::size_t>(count_in(json["peaks_index"])) - 1; at < peaks.size())
+    model.peaks = peaks[at];
   for (auto& layer : model.layers) layer.cpu->counters.resize(model.cpu->counters.size());
   return model;
 }
@@ -322,8 +335,9 @@ void read_report(Input& input, Gathered& into) {
   const Json json = parser.parse_next(input);
   if (json["schema_version"].whole() != 1) throw Error("its schema_version is not 1; upgrade layerprof");
   const Json totals = json["totals"];
-  Profile profile{.models = list_of(json["models"], model_in),
-                  .peaks = list_of(json["peaks"], peaks_in),
+  const auto peaks = list_of(json["peaks"], peaks_in);
+  Profile profile{.models = list_of(json["models"], [&](Json model) { return model_in(model, peaks); }),
+                  .peaks = peaks,
                   .op_time_ns = if_known(totals["op_time_us"], time_ns),
                   .kernels = count_in(totals["kernels"]),
                   .kernel_time_ns = time_ns(totals["kernel_time_us"]),

@@ -14,10 +14,27 @@ struct NodeRun {
   std::string type;
   std::string kernel;  // newer versions name it
   std::int64_t pid = 0;
+  std::shared_ptr<const Flow> flow;
   GpuAction action = GpuAction::kernel;
   int device = 0;
   std::vector<const NodeRun*> work;
 };
+
+// An input is "node", "node:1", or "^node" for one that only has to run first.
+std::shared_ptr<const Flow> flow_of(std::string_view node, Json arguments) {
+  constexpr std::hash<std::string_view> id_of;
+  Flow flow{.writes = {id_of(node)}};
+  arguments.for_each_member([&](std::string_view key, Json value) {
+    std::string_view input = value.text();
+    if (!key.starts_with("input") || input.starts_with('^')) return;
+    input = input.substr(0, input.find(':'));
+    // What comes from another device is received by "node/_7", and the file does not say what that reads.
+    if (const auto stem = without_number(input); stem.ends_with("/_"))
+      flow.reads.push_back(id_of(stem.substr(0, stem.size() - 2)));
+    flow.reads.push_back(id_of(input));
+  });
+  return std::make_shared<const Flow>(std::move(flow));
+}
 
 struct Devices {
   std::vector<NodeRun> host;
@@ -105,6 +122,7 @@ class Turns {
     const auto depth = layout_.depth();
     layout_.open({.name = run.name, .type = run.type, .resumed = resumed});
     layout_.open({.kind = SpanKind::op, .name = run.type, .resumed = resumed});
+    if (!resumed) layout_.add(run.flow);
     const bool launches = !resumed && !run.work.empty();
     const auto correlation = launches ? layout_.launch(run.work.front()->action) : 0;
     for (const auto* work : launches ? run.work : std::vector<const NodeRun*>())
@@ -139,6 +157,7 @@ void read_tensorflow(Input& input, Gathered& into) {
         runs.push_back({*times, std::string(name.empty() ? event.name : name),
                         std::string(event.name.substr(0, std::min(kernel, event.name.find('#')))),
                         std::string(kernel == nowhere ? "" : event.name.substr(kernel + 2)), pid});
+        runs.back().flow = flow_of(runs.back().name, event.arguments);
       }});
   Devices devices = sort_by_device(std::move(runs), processes);
   if (devices.host.empty()) throw Error("it lists no node that ran; trace with RunOptions.FULL_TRACE");

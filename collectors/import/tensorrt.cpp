@@ -61,6 +61,8 @@ bool add_weights(Json described, Values& inputs) {
 EngineLayer engine_layer(Json described) {
   const std::string type = described[described["ParameterType"] ? "ParameterType" : "LayerType"].string();
   EngineLayer made{type, type, engine_tensors(described["Inputs"]), engine_tensors(described["Outputs"])};
+  described["Inputs"].for_each([&](Json tensor) { made.input_names.push_back(tensor["Name"].string()); });
+  described["Outputs"].for_each([&](Json tensor) { made.output_names.push_back(tensor["Name"].string()); });
   static const std::map<std::string_view, std::string> like_onnx{
       {"Reformat", "Cast"},        {"Shuffle", "Transpose"}, {"NoOp", "Identity"}, {"Pooling", "MaxPool"},
       {"ElementWise", "Add"},      {"Activation", "Relu"},   {"Scale", "Scale"},   {"SoftMax", "Softmax"},
@@ -79,6 +81,24 @@ EngineLayer engine_layer(Json described) {
   made.inputs.insert(made.inputs.end(), {{attributes}, {weights}});
   return made;
 }
+
+// Where a concatenation is elided, several layers write parts of one tensor. So an id is that of a layer.
+class Links {
+ public:
+  std::shared_ptr<const Flow> next(const EngineLayer& layer) {
+    constexpr std::size_t max_writers = 64;
+    Flow flow{.writes = {++layers_}};
+    for (const auto& name : layer.input_names) std::ranges::copy(writers_[name], std::back_inserter(flow.reads));
+    for (const auto& name : layer.output_names) {
+      if (auto& writers = writers_[name]; !name.empty() && writers.size() < max_writers) writers.push_back(layers_);
+    }
+    return std::make_shared<const Flow>(std::move(flow));
+  }
+
+ private:
+  std::map<std::string_view, std::vector<std::uint64_t>> writers_;
+  std::uint64_t layers_ = 0;
+};
 
 // "a + b", "a || b", or the first and last of many in "{ForeignNode[a...b]}".
 std::vector<std::string_view> fused_parts(std::string_view name) {
@@ -157,6 +177,7 @@ void read_tensorrt_profile(Input& input, Gathered& into) {
   // Two engines of one model share names for layers that differ.
   const auto* engine = known == std::ssize(times_ns) ? &*best : nullptr;
   Layout layout(timeline);
+  Links links;
   layout.open(layer(into.name, "engine"));
   for (const auto& [name, duration_ns] : times_ns) {
     const EngineLayer* described = engine && !engine->at(name).type.empty() ? &engine->at(name) : nullptr;
@@ -167,8 +188,10 @@ void read_tensorrt_profile(Input& input, Gathered& into) {
     layout.open(layer(name, !described                               ? type
                             : parts.size() > 1 && type != "Reformat" ? "fused " + described->type
                                                                      : described->type));
-    if (described)
+    if (described) {
       layout.open({SpanKind::op, described->op}, timeline.add(described->inputs), timeline.add(described->outputs));
+      layout.add(links.next(*described));
+    }
     timeline.has_shapes |= described != nullptr;
     layout.run_on_gpu(unnamed_work, duration_ns);
     layout.close_to(depth);

@@ -44,6 +44,7 @@ void Timeline::play(std::int64_t pid, const EventSink& sink) const {
 
 void Timeline::play(const Lane& lane, const EventSink& sink) const {
   std::vector<const Item*> open;
+  auto flow = lane.flows.begin();
   auto change = lane.memory.begin();
   const auto pass = [&](std::int64_t until_ns) {
     for (; change != lane.memory.end() && change->time_ns < until_ns; ++change)
@@ -59,6 +60,7 @@ void Timeline::play(const Lane& lane, const EventSink& sink) const {
     close_to(item.depth);
     pass(item.begin_ns);
     sink(Begin{item.begin_ns, spans_[item.span], values_[item.inputs]});
+    if (flow != lane.flows.end() && flow->first == &item) sink(*flow++->second);
     open.push_back(&item);
   }
   close_to(0);

@@ -42,6 +42,7 @@ Layers::Layers(Graph original, std::optional<Graph> optimised, const RuntimeProf
   count_parameters();
   name_types();
   const Operands operands(original_, optimised_, origins_);
+  auto flows = link_nodes();
   for_each_run(profile, [&](const ModelRun& run) {
     for (const auto& each : run.kernels) {
       const auto [entry, is_new] = placements_.try_emplace(each.kernel.get());
@@ -50,6 +51,7 @@ Layers::Layers(Graph original, std::optional<Graph> optimised, const RuntimeProf
       auto [name, inputs, outputs] =
           place.node && knows_optimised_ ? operands.of(*each.kernel, *place.node) : Operands::of(*each.kernel);
       entry->second = {{}, {SpanKind::op, name}, std::move(inputs), std::move(outputs)};
+      if (place.node) entry->second.flow = flows[*place.node];
       for (const auto& scope : place.path) {
         Span& layer = entry->second.layers.emplace_back(Span{SpanKind::layer, scope.path, types_.at(scope.path)});
         if (!original_.nodes.empty())
@@ -180,6 +182,36 @@ void Layers::name_types() {
     }
   }
   for (const auto& [path, main] : mains) types_.try_emplace(path, main->type);
+}
+
+// By optimised node, whose index is the id of all that it gives. Where that graph is only a stand-in, the model's own
+// has the edges, and they pass through the nodes that did not run.
+std::map<std::size_t, std::shared_ptr<Flow>> Layers::link_nodes() const {
+  constexpr std::size_t max_sources = 64;
+  const bool has_edges = !optimised_.inputs.empty();
+  std::map<std::size_t, std::size_t> ran_as;
+  for (const auto& [name, place] : places_) {
+    if (!place.node) continue;
+    for (const auto part : has_edges ? std::vector{*place.node} : origins_.parts[*place.node])
+      ran_as[part] = *place.node;
+  }
+  std::map<std::size_t, std::shared_ptr<Flow>> flows;
+  std::map<std::string_view, std::set<std::uint64_t>> sources;  // by tensor
+  const auto& nodes = (has_edges ? optimised_ : original_).nodes;
+  for (std::size_t at = 0; at < nodes.size(); ++at) {
+    std::set<std::uint64_t> read;
+    for (const auto& input : nodes[at].inputs) read.insert(sources[input].begin(), sources[input].end());
+    if (const auto ran = ran_as.find(at); ran != ran_as.end()) {
+      auto& flow = flows[ran->second];
+      if (!flow) flow = std::make_shared<Flow>(Flow{.writes = {ran->second}});
+      flow->reads.insert(flow->reads.end(), read.begin(), read.end());
+      read = {ran->second};
+    }
+    for (const auto& output : nodes[at].outputs) {
+      if (!output.empty() && read.size() <= max_sources) sources[output] = read;
+    }
+  }
+  return flows;
 }
 
 void Layers::list_fates() {

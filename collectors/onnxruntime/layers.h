@@ -18,6 +18,7 @@ struct Placement {
   Span op;
   Values inputs;
   Values outputs;
+  std::shared_ptr<const Flow> flow;  // null where no graph has its node
 };
 
 class Layers {
@@ -49,6 +50,7 @@ class Layers {
   void count_parameters();
   void name_types();
   void list_fates();
+  std::map<std::size_t, std::shared_ptr<Flow>> link_nodes() const;
 
   const Graph original_;
   const bool knows_optimised_;

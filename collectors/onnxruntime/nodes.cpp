@@ -32,6 +32,7 @@ void play_nodes(const Layers& layers, const ModelRun& run, const NodeSink& sink)
       open_layers.push_back(layer.name);
     }
     sink.begin(kernel.start_ns, placement.op, &placement.inputs);
+    if (placement.flow) sink.flow(placement.flow);
     running.push_back({&kernel, open_layers.size() - outer_layers});
   }
   while (!running.empty()) finish(run.end_ns);

@@ -11,6 +11,7 @@ namespace layerprof::onnx {
 struct NodeSink {
   std::function<void(std::int64_t time_ns, const Span& span, const Values* inputs)> begin;
   std::function<void(std::int64_t time_ns, const Values* outputs)> end;
+  std::function<void(const std::shared_ptr<const Flow>& flow)> flow;  // of the operator that has just begun
 };
 
 // Each node opens its layers anew, so the time between nodes, which is ONNX Runtime's own, is the model's.

@@ -106,7 +106,8 @@ class Splicer {
     play_nodes(
         *session.layers, run,
         {[&](std::int64_t time_ns, const Span& span, const Values* inputs) { out_.begin(at(time_ns), span, inputs); },
-         [&](std::int64_t time_ns, const Values* outputs) { out_.end(at(time_ns), outputs); }});
+         [&](std::int64_t time_ns, const Values* outputs) { out_.end(at(time_ns), outputs); },
+         [&](const auto& flow) { out_.write(*flow); }});
   }
 
   Sessions& sessions_;

@@ -70,6 +70,12 @@ class Encoder {
     return *this;
   }
 
+  Encoder& numbers(std::span<const std::uint64_t> values) {
+    number(values.size());
+    for (const auto value : values) number(value);
+    return *this;
+  }
+
   // Values: a sequence of these calls, with each list followed by as many values as it announced.
   Encoder& other() { return tag(ValueType::other); }
   Encoder& integer(std::int64_t value) { return tag(ValueType::integer).signed_number(value); }

@@ -69,6 +69,8 @@ enum class RecordType : std::uint8_t {
   cpu_frame,      // its id less its caller's, symbol id
   cpu_sample,     // interval, task, period, frame
   compilation,    // the four fields of Compilation
+  // From version 5.
+  flow,  // reads, storages and writes, each a count and its ids
 };
 
 // From version 4, a span may end in a sum of these.

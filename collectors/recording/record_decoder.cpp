@@ -72,6 +72,12 @@ class Fields {
     return values;
   }
 
+  std::vector<std::uint64_t> numbers() {
+    std::vector<std::uint64_t> values(count());
+    for (auto& value : values) value = number();
+    return values;
+  }
+
  private:
   std::string_view rest_;
 };
@@ -251,6 +257,8 @@ std::optional<Event> RecordDecoder::decode(std::string_view record) {
       return Allocation{address_ += in.signed_number(), in.amount()};
     case RecordType::release:
       return Release{address_ += in.signed_number()};
+    case RecordType::flow:
+      return Flow{in.numbers(), in.numbers(), in.numbers()};
     case RecordType::usage:
       return Usage{in.amount(), in.amount(), in.amount(), in.amount()};
     case RecordType::settings:

@@ -31,6 +31,10 @@ void SpanWriter::write(const Release& release) {
   file_.append_numbers(RecordType::release, zigzag(move_to(release.address)));
 }
 
+void SpanWriter::write(const Flow& flow) {
+  file_.append(Encoder().tag(RecordType::flow).numbers(flow.reads).numbers(flow.storages).numbers(flow.writes).bytes());
+}
+
 void SpanWriter::write(const Usage& usage) {
   file_.append_numbers(RecordType::usage, usage.process_faults, usage.thread_faults, usage.thread_system_ns,
                        usage.thread_cpu_ns);

@@ -45,6 +45,7 @@ class SpanWriter {
 
   void write(const Allocation& allocation);
   void write(const Release& release);
+  void write(const Flow& flow);
   void write(const Usage& usage);
   void write(const Settings& settings);
 

@@ -34,11 +34,18 @@ void ThreadRecorder::set_threads(int threads) { chosen_threads = threads; }
 // Ranges that are never ended, or are ended on another thread, pile up.
 bool ThreadRecorder::takes_ranges() const { return !muted() && open_.size() < max_span_depth / 2; }
 
+bool ThreadRecorder::is_new_root(std::uint32_t span, std::uint32_t inputs) {
+  const auto root = std::uint64_t{span} << 32U | inputs;
+  auto* entry = std::ranges::find_if(roots_, [&](auto known) { return known == root || known == 0; });
+  return entry != roots_.end() && std::exchange(*entry, root) == 0;
+}
+
 void ThreadRecorder::begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs) {
   if (kind == SpanKind::range ? !takes_ranges() : muted()) return;
   const auto span_id = writer_.define_span(span);
   const auto inputs_id = writer_.define_values(inputs);
   const bool sampled = kind != SpanKind::op && !innermost_layer();
+  if (sampled && (kind == SpanKind::layer || open_.empty())) follows_tensors_ = is_new_root(span_id, inputs_id);
   open_.push_back({token, kind == SpanKind::layer ? token : innermost_layer(), kind, sampled});
   const Usage usage = sampled ? sample_usage() : Usage{};
   writer_.begin(now_ns(), span_id, inputs_id);
@@ -112,6 +119,7 @@ void ThreadRecorder::close_innermost(std::int64_t time_ns, std::optional<std::st
   open_.pop_back();
   if (span.muted) return;
   if (span.sampled) writer_.write(sample_usage());
+  if (span.sampled && (span.kind == SpanKind::layer || open_.empty())) follows_tensors_ = false;
   if (span.sampled || open_.empty()) write_settings();
   const auto outer_bytes = scope_outputs_.size() - span.output_bytes;
   if (span.output_bytes > 0) outputs = std::string_view(scope_outputs_).substr(outer_bytes);
@@ -125,6 +133,11 @@ void ThreadRecorder::allocation(const void* address, std::size_t bytes) {
 }
 
 void ThreadRecorder::release(const void* address) { writer_.write(Release{reinterpret_cast<std::uintptr_t>(address)}); }
+
+void ThreadRecorder::flow(Token token, std::string_view fields) {
+  if (in_span() && open_.back().token == token && fields.size() <= max_record_bytes / 2)
+    file_.append(Encoder().tag(RecordType::flow).raw(fields).bytes());
+}
 
 void ThreadRecorder::compilation(std::int64_t start_ns) {
   file_.append_numbers(RecordType::compilation, start_ns, now_ns(), getpid(), gettid());

@@ -40,6 +40,8 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
 
   void allocation(const void* address, std::size_t bytes);
   void release(const void* address);
+  // The fields of a Flow, encoded, of the span that is innermost.
+  void flow(Token token, std::string_view fields);
   // It ends now.
   void compilation(std::int64_t start_ns);
 
@@ -48,6 +50,8 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   bool in_span() const { return !open_.empty() && !muted(); }
   bool in_op() const { return !open_.empty() && open_.back().kind == SpanKind::op; }
   Token innermost_layer() const { return open_.empty() ? nullptr : open_.back().layer; }
+  // Only in the first call of an outermost span with one kind of input, which is a warm-up step.
+  bool follows_tensors() const { return follows_tensors_; }
   bool last_span_failed() const { return last_span_failed_; }
 
  private:
@@ -65,6 +69,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   void close_innermost(std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed);
   void write_settings();
   bool takes_ranges() const;
+  bool is_new_root(std::uint32_t span, std::uint32_t inputs);
 
   SpanWriter writer_{file_};
   QuickClock clock_;
@@ -72,6 +77,8 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   std::string scope_outputs_;  // of the open scopes, which tell them as they begin
   std::uintptr_t scopes_ = 0;
   std::optional<Settings> settings_;
+  std::array<std::uint64_t, 128> roots_{};  // span and inputs; 0 where free
+  bool follows_tensors_ = false;
   bool last_span_failed_ = false;
 };
 

@@ -68,6 +68,15 @@ void end(const void* token, std::int64_t time_ns, const char* outputs, std::size
   });
 }
 
+bool follows_tensors() {
+  const auto* recorder = ThreadRecorder::existing();
+  return recorder && recorder->follows_tensors();
+}
+
+void flow(const void* token, const char* fields, std::size_t size) {
+  with_recorder([&](ThreadRecorder& recorder) { recorder.flow(token, {fields, size}); });
+}
+
 void allocation(const void* address, std::size_t bytes) {
   with_recorder([&](ThreadRecorder& recorder) {
     if (recorder.in_span()) recorder.allocation(address, bytes);
@@ -87,13 +96,17 @@ void fail(const char* cause) {
   });
 }
 
-constexpr ProbeHost host{admit, begin, end_time_ns, end, allocation, release, fail};
+constexpr ProbeHost host{admit, begin, end_time_ns, end, follows_tensors, flow, allocation, release, fail};
 
 }  // namespace
 
 void watch_threads(const char* torch_library) {
   if (void* torch = dlopen(torch_library, RTLD_LAZY | RTLD_NOLOAD)) {
     openmp_threads = reinterpret_cast<int (*)()>(dlsym(torch, "omp_get_max_threads"));
+    // Unlike the thread's own affinity, this is not narrowed when OpenMP binds its threads.
+    const auto processors = reinterpret_cast<int (*)()>(dlsym(torch, "omp_get_num_procs"));
+    if (auto* recorder = processors ? ThreadRecorder::current() : nullptr)
+      recorder->fact("program_cpus", std::to_string(processors()));
   }
   ThreadRecorder::watch_settings(current_settings);
 }

@@ -47,6 +47,40 @@ Traits traits_of(const at::RecordFunction& function, const char* name) {
   return *entry;
 }
 
+struct Identities {
+  std::vector<std::uint64_t> tensors;
+  std::vector<std::uint64_t> storages;
+
+  explicit Identities(c10::ArrayRef<const c10::IValue> values) { std::ranges::for_each(values, std::ref(*this)); }
+
+  void operator()(const c10::IValue& value) {
+    if (value.isList()) std::ranges::for_each(value.toListRef(), std::ref(*this));
+    if (!value.isTensor() || !value.toTensor().defined()) return;
+    const c10::TensorImpl* tensor = value.toTensor().unsafeGetTensorImpl();
+    // No operator made a Python number's tensor, so it would be taken for the last one that had its address.
+    if (tensor->is_wrapped_number()) return;
+    tensors.push_back(reinterpret_cast<std::uintptr_t>(tensor));
+    storages.push_back(reinterpret_cast<std::uintptr_t>(tensor->unsafe_storage().unsafeGetStorageImpl()));
+  }
+};
+
+void tell_flow(const at::RecordFunction& function, const Encoder& fields) {
+  host->flow(&function, fields.bytes().data(), fields.bytes().size());
+}
+
+void tell_reads(const at::RecordFunction& function, c10::ArrayRef<const c10::IValue> inputs) {
+  const Identities read(inputs);
+  if (!read.tensors.empty()) tell_flow(function, Encoder().numbers(read.tensors).numbers(read.storages).numbers({}));
+}
+
+void tell_writes(const at::RecordFunction& function) {
+  Identities written({function.outputs().data(), function.outputs().size()});
+  const std::string_view name = function.name();
+  if (name.ends_with('_') || traits_of(function, name.data()).out_arguments > 0)
+    std::ranges::copy_if(written.storages, std::back_inserter(written.tensors), std::identity());
+  if (!written.tensors.empty()) tell_flow(function, Encoder().numbers({}).numbers({}).numbers(written.tensors));
+}
+
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function) {
   try {
     const std::string_view name = function.name();
@@ -61,6 +95,7 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
     const auto read = inputs.size() - std::min<std::size_t>(inputs.size(), traits.out_arguments);
     for (const auto& input : inputs.slice(0, read)) encode_value(encoded, input);
     host->begin(&function, is_range, name.data(), encoded.bytes().data(), encoded.bytes().size());
+    if (!is_range && host->follows_tensors()) tell_reads(function, inputs.slice(0, read));
   } catch (const std::exception& error) {
     host->fail(error.what());
   }
@@ -76,6 +111,7 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* /*context*/
       // An operator that returns packed weights has no use for their shapes.
       if (!output.isObject()) encode_value(encoded, output);
     }
+    if (host->follows_tensors()) tell_writes(function);
   } catch (const std::exception& error) {
     host->fail(error.what());
     host->end(&function, time_ns, nullptr, 0);

@@ -15,6 +15,9 @@ struct ProbeHost {
   // The time, or -1 if the span is not open on this thread.
   std::int64_t (*end_time_ns)(const void* token);
   void (*end)(const void* token, std::int64_t time_ns, const char* outputs, std::size_t size);
+  // Whether the thread's operators are to tell their flow now: its encoded fields, while they are open.
+  bool (*follows_tensors)();
+  void (*flow)(const void* token, const char* fields, std::size_t size);
   void (*allocation)(const void* address, std::size_t bytes);
   void (*release)(const void* address);
   // Turns the recording of operators off for the rest of the process.

@@ -1,6 +1,6 @@
 // What collectors produce and aggregators consume: facts, with no analysis in them.
 //
-// Begin, End, Allocation, Release, Usage and Settings belong to the thread that the latest Thread event named, and
+// Begin, End, Allocation, Release, Flow, Usage and Settings belong to the thread that the latest Thread event named, and
 // come in the order in which they happened on it. Threads may come in any order, whole or interleaved. Times are
 // nanoseconds on one monotonic clock, from 0 to max_time_ns.
 #pragma once
@@ -93,6 +93,14 @@ struct Release {
   std::uint64_t address = 0;
 };
 
+// The tensors that the innermost open span takes and gives, by ids that hold for one step. A read is of whichever of
+// its id and its storage's was written last, so a write in place reaches the other views of that memory too.
+struct Flow {
+  std::vector<std::uint64_t> reads;
+  std::vector<std::uint64_t> storages;  // one for each read, or none
+  std::vector<std::uint64_t> writes;
+};
+
 // Running totals, sampled just inside both ends of a span.
 struct Usage {
   std::int64_t process_faults = 0;
@@ -135,7 +143,7 @@ struct Options {
 using Event = std::variant<Thread, Begin, End, Allocation, Release, Usage, Settings, Fact, Note, Peaks, Options, Range,
                            Launch, GraphNode, GpuWork, GpuSample, GpuRange, GpuDevice, Pause, CpuCounter, CpuSpawn,
                            CpuRun, CpuCount, CpuHits, CpuCover, CpuLoss, CpuFrame, CpuSample, Compilation,
-                           EngineSession, NodeFate, Import, KernelCounts, StackWeight>;
+                           EngineSession, NodeFate, Import, KernelCounts, StackWeight, Flow>;
 
 using EventSink = std::function<void(const Event&)>;
 

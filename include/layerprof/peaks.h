@@ -30,6 +30,8 @@ struct Peaks {
   std::vector<MemoryLevel> memory;        // nearest first, DRAM last
   std::optional<double> page_fault_ns;    // to map, touch and return one fresh page
   std::optional<double> gpu_cache_bytes;  // set for a GPU, whose only level is DRAM
+
+  bool is_of_same_machine(const Peaks& other) const { return threads == other.threads && processor == other.processor; }
 };
 
 }  // namespace layerprof

@@ -168,6 +168,8 @@ struct Kernel {
   std::optional<bool> memory_bound;
 };
 
+inline constexpr std::size_t max_blocks = 10;
+
 // A place in the call tree. Its figures leave out the layers that it calls.
 struct Layer {
   std::string name;
@@ -181,6 +183,8 @@ struct Layer {
   double busy_ns = 0;            // how long any of its work ran, whatever else did too
   double waits = 0;              // for the GPU, before a later launch of the step
   Spread spread;
+  std::vector<double> blocks_ns;     // its mean in each of up to max_blocks runs of steps, one after the other; none for one step
+  std::vector<std::size_t> sources;  // the layers whose results it reads, as indices into Model::layers
   std::optional<Work> work;
   std::optional<Measured> measured;
   std::optional<double> gflops_per_s;
@@ -222,6 +226,15 @@ struct Kind {
 struct NamedTime {
   std::string name;
   double duration_ns = 0;
+};
+
+enum class StepKind : std::uint8_t { steady, warm_up, bare, left_out };
+inline constexpr auto step_kind_names = std::to_array<std::string_view>({"steady", "warm-up", "bare", "left out"});
+
+struct StepTime {
+  std::int64_t number = 0;  // from 1
+  double duration_ns = 0;
+  StepKind kind = StepKind::steady;
 };
 
 struct BetweenSteps {
@@ -303,6 +316,7 @@ struct Model {
   double first_step_ns = 0;
   double duration_ns = 0;
   Spread spread;
+  std::vector<StepTime> step_times;  // of a long run, the fastest and the slowest of each stretch
   std::optional<double> inputs_per_s;
   std::optional<BetweenSteps> between;
   std::optional<Generation> generation;
@@ -319,9 +333,11 @@ struct Model {
   std::optional<Work> known_work;   // of the operators that have a formula
   std::vector<NamedTime> uncosted;  // the operators that have none, costliest first
   std::optional<double> gflops_per_s;
+  std::optional<Peaks> peaks;  // that it is held to, which are among Profile::peaks
   std::optional<Roof> roof;
   std::optional<double> allocated_bytes;
 
+  bool has_flow = false;      // Layer::sources are known
   std::vector<Layer> layers;  // in execution order, the root first
   std::vector<TreeRow> tree;
   std::vector<NamedTime> parts;   // the largest branches of the tree, costliest first

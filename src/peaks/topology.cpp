@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <map>
 #include <set>
@@ -49,6 +50,11 @@ Topology read_topology() {
     }
   }
   Topology topology{processor_name(), std::max(CPU_COUNT(&usable), 1)};
+  double quota_us = 0;
+  double period_us = 0;
+  std::ifstream("/sys/fs/cgroup/cpu.max") >> quota_us >> period_us;
+  const double quota = period_us > 0 ? std::ceil(quota_us / period_us) : CPU_SETSIZE;
+  topology.granted_cpus = static_cast<int>(std::clamp<double>(quota, 1, topology.usable_cpus));
   for (const auto& [level, size] : bytes)
     topology.caches.push_back({level, size, static_cast<int>(sharers[level].size())});
   return topology;

@@ -15,6 +15,7 @@ struct Cache {
 struct Topology {
   std::string processor;
   int usable_cpus = 1;
+  int granted_cpus = 1;       // those, or fewer under a container's quota
   std::vector<Cache> caches;  // of data, nearest first
 };
 

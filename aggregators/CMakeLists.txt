@@ -16,6 +16,10 @@ add_library(layerprof_aggregators STATIC
   cpu/pursuits.cpp
   cpu/weights.cpp
   cpu/windows.cpp
+  diff/compare.cpp
+  diff/noise.cpp
+  diff/rows.cpp
+  diff/warnings.cpp
   evidence.cpp
   findings.cpp
   generation.cpp
@@ -35,6 +39,7 @@ add_library(layerprof_aggregators STATIC
   kinds.cpp
   layer_tree.cpp
   notes.cpp
+  operator_findings.cpp
   operator_rows.cpp
   plan.cpp
   roofline.cpp
@@ -45,5 +50,8 @@ add_library(layerprof_aggregators STATIC
   survey.cpp
   sweep.cpp
   symbol_names.cpp
+  thread_findings.cpp
+  timeline/levels.cpp
+  timeline/play.cpp
   tree_rows.cpp)
 target_link_libraries(layerprof_aggregators PUBLIC layerprof_types)

@@ -20,6 +20,7 @@
 #include "shapes.h"
 #include "step_reader.h"
 #include "sweep.h"
+#include "thread_findings.h"
 #include "tree_rows.h"
 
 namespace layerprof {
@@ -274,8 +275,7 @@ class Aggregator {
     model.kinds = sum_by_kind(model);
     if (model.between) model.between->operators = ranked_times(gaps_.totals_ns(index), model.between->gaps);
     if (takes_advice(model) && !survey_.gpu->whole_program) {
-      model.findings =
-          diagnose({model, evidence, tree.roofline() ? tree.roofline()->peaks().page_fault_ns : std::nullopt});
+      model.findings = diagnose({model, evidence, processors_});
       std::erase_if(model.findings, [&](const Finding& finding) {
         return finding.code == "between_steps" && !claim_gaps(plan_.models[index]);
       });
@@ -304,6 +304,7 @@ class Aggregator {
 
   const Survey& survey_;
   const cpu::Frames frames_{survey_.cpu.frames()};
+  const Processors processors_ = processors_in(survey_);
   Plan plan_;
   cost::CostModel costs_;
   GapOperators gaps_;

@@ -44,14 +44,18 @@ void EvidenceCollector::begin_step(CallTree step) {
   }
 }
 
-void EvidenceCollector::see(const cost::Piece& piece) {
+void EvidenceCollector::see(const cost::Piece& piece, const std::string& layer) {
   const Call& call = piece.calls.front();
   const Tensor* input = first_tensor(*call.inputs);
   const double bytes = piece.cost.work.bytes();
   const auto convolved = std::exchange(convolved_, std::nullopt);
   sums_.quantized |= piece.cost.dtype == DType::qint8;
   if (!input) return;
+  extend_chain(piece, layer);
+  see_copy(piece, layer);
   if (cost::is_convolution(piece.cost.family)) see_convolution(piece);
+  if (piece.cost.work.matmul_flops > 0 && cost::backend_of(piece.calls) == "math attention")
+    add(sums_.unfused_attention, call, bytes);
   if (piece.cost.family == cost::Family::batch_norm && convolved == input->shape)
     add(sums_.foldable_norms, call, bytes);
   if (piece.cost.family == cost::Family::pooling && is_planar_image(*input)) add(sums_.planar_pools, call, bytes);
@@ -64,6 +68,10 @@ void EvidenceCollector::see_convolution(const cost::Piece& piece) {
   const Call& call = piece.calls.front();
   const Tensor& output = *first_tensor(*piece.outputs);
   if (piece.cost.family != cost::Family::transposed_convolution) convolved_ = output.shape;
+  if (piece.cost.family != cost::Family::pointwise_convolution && cost::backend_of(piece.calls).starts_with("slow_")) {
+    add(sums_.fallback_convs, call, piece.cost.work.bytes());
+    if (piece.cost.dtype == DType::float64) sums_.float64_convs_ns += call.duration_ns();
+  }
   if (output.shape.size() != 4) return;
   // A result that was worked out has no layout, and would have that of the input.
   if (is_planar_image(call.outputs ? output : *first_tensor(*call.inputs)) &&
@@ -75,13 +83,64 @@ void EvidenceCollector::see_convolution(const cost::Piece& piece) {
   }
 }
 
+void EvidenceCollector::see_copy(const cost::Piece& piece, const std::string& layer) {
+  const Call& call = piece.calls.front();
+  const std::string& name = call.span->name;
+  const bool casts = name == "aten::_to_copy";
+  const bool joins = name == "aten::cat" || name == "aten::stack";
+  if (!casts && !joins && name != "aten::clone" && name != "aten::copy_" && name != "aten::repeat") return;
+  const Tensor* output = piece.outputs ? first_tensor(*piece.outputs) : nullptr;
+  bool crosses = !output;
+  for_each_tensor(*call.inputs, [&](const Tensor& input) { crosses = crosses || input.device != output->device; });
+  if (crosses || piece.cost.work.bytes() < min_streaming_bytes) return;
+  add(sums_.copies, call, piece.cost.work.write_bytes);
+  sums_.copies.places_ns[layer] += call.duration_ns();
+  sums_.casts_ns += casts ? call.duration_ns() : 0;
+  sums_.joins_ns += joins ? call.duration_ns() : 0;
+}
+
+void EvidenceCollector::extend_chain(const cost::Piece& piece, const std::string& layer) {
+  // With less, an operator's time is its dispatch.
+  constexpr double min_chain_bytes = 512 << 10;
+  const Call& call = piece.calls.front();
+  const Work& work = piece.cost.work;
+  if (work.bytes() < min_chain_bytes && work.matmul_flops == 0) return;
+  const Tensor* output = piece.outputs ? first_tensor(*piece.outputs) : nullptr;
+  if (piece.cost.family != cost::Family::elementwise || work.flops == 0 || !output) return close_chain();
+  bool follows = false;
+  for_each_tensor(*call.inputs, [&](const Tensor& input) {
+    follows |= input.shape == chain_.result.shape && input.dtype == chain_.result.dtype;
+  });
+  if (follows) chain_.passed_bytes += 2 * chain_.result.bytes();
+  if (!follows) close_chain();
+  add(chain_.sums, call, work.bytes());
+  if (!chain_.first_layer) chain_.first_layer = &layer;
+  chain_.last_layer = &layer;
+  chain_.result = *output;
+}
+
+void EvidenceCollector::close_chain() {
+  constexpr double min_calls = 3;
+  const auto [sums, passed_bytes, first, last, result] = std::exchange(chain_, {});
+  if (sums.calls < min_calls) return;
+  sums_.chains.calls += sums.calls;
+  sums_.chains.duration_ns += sums.duration_ns;
+  sums_.chains.bytes += passed_bytes;
+  sums_.chains.places_ns[first == last ? "in " + *first : fmt::format("from {} to {}", *first, *last)] +=
+      sums.duration_ns;
+  sums_.chain_saving_ns += sums.duration_ns * std::min(passed_bytes / sums.bytes, 1.0);
+}
+
 Evidence EvidenceCollector::evidence(std::size_t steps) const {
   Evidence means = sums_;
   const auto count = static_cast<double>(std::max<std::size_t>(steps, 1));
-  for (Activity* activity :
-       {&means.foldable_norms, &means.planar_convs, &means.planar_pools, &means.relayouts, &means.streaming}) {
+  for (Activity* activity : std::initializer_list<Activity*>{
+           &means.foldable_norms, &means.planar_convs, &means.planar_pools, &means.relayouts, &means.streaming,
+           &means.chains, &means.copies, &means.fallback_convs, &means.unfused_attention}) {
     *activity = {activity->calls / count, activity->duration_ns / count, activity->bytes / count};
   }
+  for (double* sum_ns : {&means.chain_saving_ns, &means.casts_ns, &means.joins_ns, &means.float64_convs_ns})
+    *sum_ns /= count;
   means.freed_bytes /= count;
   return means;
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "cost/cost_model.h"
 
@@ -14,6 +16,10 @@ struct Activity {
   double bytes = 0;
 };
 
+struct PlacedActivity : Activity {
+  std::map<std::string, double> places_ns;  // over all steps
+};
+
 // Per step.
 struct Evidence {
   Activity foldable_norms;  // batch norms with fixed statistics, each straight after a convolution
@@ -21,6 +27,16 @@ struct Evidence {
   Activity planar_pools;    // pooling on NCHW tensors, which is not vectorised
   Activity relayouts;       // copies inside convolutions, of an operand that is in the wrong order
   Activity streaming;       // element-wise operators on tensors large enough for their speed to mean something
+  // Element-wise operators on large tensors, each reading what the one before wrote. The bytes are those that only pass
+  // from one to the next.
+  PlacedActivity chains;
+  double chain_saving_ns = 0;
+  PlacedActivity copies;  // within one device
+  double casts_ns = 0;    // parts of those
+  double joins_ns = 0;
+  Activity fallback_convs;  // on PyTorch's own kernels, which unfold their input; a 1×1 one need not, and loses nothing
+  double float64_convs_ns = 0;  // a part of those
+  Activity unfused_attention;
   double freed_bytes = 0;   // allocated and freed within the step
   double largest_allocation_bytes = 0;
   bool training_mode = false;  // dropout or batch statistics were on
@@ -30,15 +46,28 @@ struct Evidence {
 class EvidenceCollector {
  public:
   void begin_step(CallTree step);
-  // In the order in which they ran.
-  void see(const cost::Piece& piece);
+  // In the order in which they ran. `layer` must last until end_step().
+  void see(const cost::Piece& piece, const std::string& layer);
+  void end_step() { close_chain(); }
 
   Evidence evidence(std::size_t steps) const;
 
  private:
+  struct Chain {
+    Activity sums;
+    double passed_bytes = 0;
+    const std::string* first_layer = nullptr;
+    const std::string* last_layer = nullptr;
+    Tensor result;
+  };
+
   void see_convolution(const cost::Piece& piece);
+  void see_copy(const cost::Piece& piece, const std::string& layer);
+  void extend_chain(const cost::Piece& piece, const std::string& layer);
+  void close_chain();
 
   Evidence sums_;
+  Chain chain_;
   std::optional<Shape> convolved_;  // the output of the last piece, if that was a convolution
 };
 

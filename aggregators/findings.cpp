@@ -4,6 +4,8 @@
 
 #include "gpu/findings.h"
 #include "layerprof/text.h"
+#include "operator_findings.h"
+#include "thread_findings.h"
 
 namespace layerprof {
 namespace {
@@ -22,8 +24,8 @@ std::optional<Finding> allocator_churn(const Symptoms& symptoms) {
   if (churned < min_faults) return std::nullopt;
   // System time is sampled at the kernel's tick and misses the caches that faults flush, so the measured cost of a
   // fault is the better guide. Threads overlap their faults only in part, hence the cap.
-  const double fault_time_ns = symptoms.page_fault_ns
-                                   ? std::min(*model.page_faults * *symptoms.page_fault_ns, model.duration_ns / 2)
+  const double fault_time_ns = model.peaks && model.peaks->page_fault_ns
+                                   ? std::min(*model.page_faults * *model.peaks->page_fault_ns, model.duration_ns / 2)
                                    : *model.system_ns;
   const bool huge = symptoms.evidence.largest_allocation_bytes >= largest_mmap_threshold_bytes;
   return Finding{
@@ -207,9 +209,9 @@ std::vector<Finding> diagnose(const Symptoms& symptoms) {
     for (const auto find : {gpu::host_bound, gpu::host_waits, gpu::layout_kernels, gpu::transfers})
       consider(find(model));
   } else {
-    for (const auto find : {allocator_churn, layout, python_overhead}) consider(find(symptoms));
+    for (const auto find : {allocator_churn, layout, python_overhead, too_many_threads, unused_cores}) consider(find(symptoms));
   }
-  for (const auto find : {batch_norm_folding, frozen_batch_norm_folding, time_between_steps}) consider(find(symptoms));
+  for (const auto find : {batch_norm_folding, frozen_batch_norm_folding, time_between_steps, fusable_chains, idle_matrix_units, fallback_convolutions, unfused_attention, copies}) consider(find(symptoms));
   return findings;
 }
 

@@ -9,10 +9,17 @@
 
 namespace layerprof {
 
+// 0 is unknown.
+struct Processors {
+  int cpus = 0;        // that the program may use
+  int cores = 0;       // among those
+  double callers = 1;  // how many threads of the run are in a step at once, on average while any is
+};
+
 struct Symptoms {
   const Model& model;
   Evidence evidence;
-  std::optional<double> page_fault_ns;
+  Processors processors;
 };
 
 // A cause worth under 3% of the step is left out.

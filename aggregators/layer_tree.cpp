@@ -222,7 +222,7 @@ double LayerTree::add_op(CallTree op, std::size_t node, bool priced) {
     if (context_.roofline && (!context_.gpu || !work.empty()))
       context_.roofline->add(gpu::as_run(piece.cost, work), layer.demand);
     on_cpu_ &= !is_on_other_device(first_tensor(*piece.calls.front().inputs));
-    evidence_.see(piece);
+    evidence_.see(piece, layer.sums.name);
   }
   for (const auto& [name, duration_ns] : bill.uncosted) uncosted_ns_[std::string(name)] += duration_ns;
   return inner_ns;
@@ -273,6 +273,7 @@ void LayerTree::follow_tensors(const Step& step) {
 }
 
 void LayerTree::close_step() {
+  evidence_.end_step();
   for (const auto index : timed_nodes_) {
     Node& node = nodes_[index];
     const double step_ns = std::exchange(node.step_ns, std::nullopt).value_or(0);

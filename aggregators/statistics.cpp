@@ -13,6 +13,32 @@ double quantile(std::span<const double> sorted, double fraction) {
   return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)], position - std::floor(position));
 }
 
+double weighted_quantile(std::vector<std::pair<double, double>> weighted, double fraction) {
+  std::ranges::sort(weighted);
+  double below = 0;
+  for (const auto& [value, weight] : weighted) below += fraction * weight;
+  for (const auto& [value, weight] : weighted) {
+    if ((below -= weight) <= 0) return value;
+  }
+  return weighted.back().first;
+}
+
+double variance_of_mean(std::span<const double> values) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return squares / (count - 1) / count;
+}
+
+double reach_of_interval(std::size_t degrees_of_freedom) {
+  constexpr std::array fewest{12.706, 4.303, 3.182, 2.776};
+  if (degrees_of_freedom <= fewest.size()) return fewest[std::max<std::size_t>(degrees_of_freedom, 1) - 1];
+  // Fisher's expansion around the normal distribution's.
+  const double inverse = 1 / static_cast<double>(degrees_of_freedom);
+  return 1.960 + inverse * (2.372 + inverse * (2.823 + inverse * 2.556));
+}
+
 std::vector<std::size_t> middle_indices(std::span<const double> values) {
   std::vector<std::size_t> order(values.size());
   std::iota(order.begin(), order.end(), 0);

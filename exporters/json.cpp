@@ -323,6 +323,7 @@ Json peaks_json(const Peaks& peaks) {
   };
   return {{"processor", words(peaks.processor)},
           {"threads", peaks.threads > 0 ? Json(peaks.threads) : Json()},
+          {"page_fault_us", known(peaks.page_fault_ns, micros)},
           {"compute", each(peaks.compute, compute)},
           {"memory", each(peaks.memory, memory)}};
 }

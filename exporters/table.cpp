@@ -67,7 +67,7 @@ void write_markdown(const Table& table, std::ostream& out) {
   for (const auto& column : table.columns) out << "| " << markdown_text(column) << ' ';
   out << "|\n";
   for (std::size_t column = 0; column < table.columns.size(); ++column) {
-    out << (!table.rows.empty() && table.rows.front()[column].is_figure ? "|--:" : "|---");
+    out << (table.has_figures(column) ? "|--:" : "|---");
   }
   out << "|\n";
   for (const auto& row : table.rows) {

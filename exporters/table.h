@@ -28,6 +28,8 @@ struct Table {
   std::string title;
   std::vector<std::string> columns;
   std::vector<std::vector<Cell>> rows;
+
+  bool has_figures(std::size_t column) const { return !rows.empty() && rows.front()[column].is_figure; }
 };
 
 // Users' text as Markdown that shows just that text, on one line.

@@ -224,6 +224,31 @@ std::vector<std::string> table_names() {
   return names;
 }
 
+std::vector<std::pair<std::string_view, Table>> tables_of(const Model& model) {
+  std::vector<std::pair<std::string_view, Table>> tables;
+  for (const auto& kind : model_tables()) {
+    Table table = kind.build(model);
+    if (kind.needs_rows ? !table.rows.empty() : !model.is_opaque()) tables.emplace_back(kind.name, std::move(table));
+  }
+  return tables;
+}
+
+std::vector<Table> leading_tables(const Profile& profile) {
+  if (profile.has_only_stacks()) return {weights_table(profile)};
+  std::vector<Table> tables{models_table(profile), batches_table(profile), bounds_table(profile)};
+  if (std::ranges::adjacent_find(profile.shapes, {}, &ShapeRow::root) != profile.shapes.end())
+    tables.push_back(shapes_table(profile));
+  std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
+  return tables;
+}
+
+std::vector<Table> trailing_tables(const Profile& profile) {
+  std::vector<Table> tables;
+  if (!profile.counters.empty()) tables.push_back(counter_totals_table(profile));
+  for (const auto& peaks : profile.peaks) tables.push_back(peaks_table(peaks));
+  return tables;
+}
+
 void write_csv_table(const Profile& profile, std::string_view name, std::ostream& out) {
   const auto whole = whole_run_table(profile, name);
   write_csv(whole ? *whole : model_table(name).build(profile.models.empty() ? Model{} : profile.models.front()), out);

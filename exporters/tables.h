@@ -25,6 +25,11 @@ std::span<const ModelTable> model_tables();
 // `name` must be one of theirs.
 const ModelTable& model_table(std::string_view name);
 
+// Those that a report shows: of a model, and before and after all models.
+std::vector<std::pair<std::string_view, Table>> tables_of(const Model& model);
+std::vector<Table> leading_tables(const Profile& profile);
+std::vector<Table> trailing_tables(const Profile& profile);
+
 Table peaks_table(const Peaks& peaks);
 
 }  // namespace layerprof

@@ -8,6 +8,5 @@ namespace layerprof {
 
 // Of all the events.
 Table weights_table(const Profile& profile);
-void write_weights_summary(const SampledEvent& event, std::ostream& out);
 
 }  // namespace layerprof

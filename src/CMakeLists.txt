@@ -9,8 +9,10 @@ target_link_libraries(layerprof_peaks PUBLIC layerprof_types Threads::Threads)
 set_source_files_properties(peaks/memory_kernels.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 add_executable(layerprof
+  analysis.cpp
   child.cpp
   cpu_watcher.cpp
+  diff.cpp
   doctor.cpp
   engine/engine.cpp
   engine/inputs.cpp
@@ -22,6 +24,7 @@ add_executable(layerprof
   model.cpp
   output_folder.cpp
   peaks/store.cpp
+  pictures.cpp
   progress.cpp
   recorded_run.cpp
   report.cpp

@@ -64,7 +64,8 @@ struct ReportRequest {
   std::vector<std::filesystem::path> inputs;
   std::string format = "md";
   std::optional<std::string> table;
-  bool stacks = false;  // fold those of cpu.folded, not the layers' times
+  bool stacks = false;    // fold or draw those of cpu.folded, not the layers' times
+  bool pictures = false;  // write them beside the Markdown
   std::optional<int> depth;
   std::optional<int> model;  // from 1, costliest first
   std::optional<std::string> output;
@@ -73,6 +74,21 @@ struct ReportRequest {
 
 void report(const ReportRequest& request);
 void dump(const std::filesystem::path& input);
+
+struct DiffRequest {
+  std::vector<std::filesystem::path> inputs;
+  std::vector<std::string> commands;  // for a shell
+  std::optional<int> rounds;
+  std::optional<double> fail_above_percent;
+  bool absolute = false;
+  std::string format = "md";
+  std::optional<int> depth;
+  std::optional<std::string> output;
+  Options options;
+};
+
+// Gives whether the gate fails.
+bool compare(const DiffRequest& request);
 
 struct DoctorRequest {
   std::string python = "python3";

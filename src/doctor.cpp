@@ -1,8 +1,6 @@
 // Tries the real thing on a tiny model, since only that shows what a user's run will get.
 #include <sys/wait.h>
 
-#include <cstdlib>
-#include <cstring>
 #include <iostream>
 
 #include "aggregators/gpu/peaks.h"
@@ -17,6 +15,7 @@
 #include "peaks/store.h"
 #include "peaks/topology.h"
 #include "recorded_run.h"
+#include "scratch_folder.h"
 
 namespace layerprof {
 namespace {
@@ -52,24 +51,6 @@ if hasattr(tracer, "layerprof_begin_step"):  # a first step asks for the counter
 )";
 
 enum class GpuTrial : std::uint8_t { no_driver = 3, no_device };
-
-class ScratchFolder {
- public:
-  ScratchFolder() : path_((fs::temp_directory_path() / "layerprof-XXXXXX").string()) {
-    if (!mkdtemp(path_.data())) throw Error(fmt::format("{}: {}; set TMPDIR", path_, std::strerror(errno)));
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  fs::path path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 void say(bool works, std::string_view subject, const std::string& text) {
   std::cout << fmt::format("{:<4}{:<11}{}\n", works ? "ok" : "no", subject, printable(text));

@@ -9,6 +9,7 @@
 namespace layerprof {
 namespace {
 
+constexpr int regression_status = 1;
 constexpr int bad_usage_status = 2;
 
 template <typename T>
@@ -112,23 +113,57 @@ CLI::App* add_run(CLI::App& app, RunRequest& request) {
   return command;
 }
 
+template <typename Request>
+void add_reading_options(CLI::App* command, Request& request) {
+  add_optional(*command, "--depth", request.depth, "Count deeper layers in their ancestors; the root is at 0")
+      ->type_name("N")
+      ->check(at_least(0));
+  add_optional(*command, "-o,--output", request.output, "Write here, not to stdout")->type_name("FILE");
+  add_analysis_options(*command, request.options);
+}
+
 CLI::App* add_report(CLI::App& app, ReportRequest& request) {
   auto* command = app.add_subcommand("report", "Make a report from a recording, or from another tool's profile");
   command->add_option("input", request.inputs, "A run's folder, or profiles: files, or a folder of them (- for stdin)")
       ->required();
   command->add_option("--format", request.format, "Default: md")
-      ->transform(CLI::IsMember({"md", "json", "csv", "folded"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"md", "json", "csv", "folded", "svg", "html", "dot", "trace"}, CLI::ignore_case));
   add_optional(*command, "--table", request.table, "Print one table, as md or csv")
       ->transform(CLI::IsMember(table_names(), CLI::ignore_case));
-  command->add_flag("--stacks", request.stacks, "With --format folded: the sampled stacks, as in cpu.folded");
-  add_optional(*command, "--depth", request.depth, "Count deeper layers in their ancestors; the root is at 0")
-      ->type_name("N")
-      ->check(at_least(0));
+  command->add_flag("--stacks", request.stacks, "With --format folded or svg: the sampled stacks, as in cpu.folded");
+  command->add_flag("--pictures", request.pictures, "With -o FILE.md: write and link a roofline and a flame graph");
   add_optional(*command, "--model", request.model, "Only this row of the models table, from 1")
       ->type_name("N")
       ->check(at_least(1));
-  add_optional(*command, "-o,--output", request.output, "Write here, not to stdout")->type_name("FILE");
-  add_analysis_options(*command, request.options);
+  add_reading_options(command, request);
+  return command;
+}
+
+CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
+  auto* command = app.add_subcommand("diff", "Compare two runs or profiles: layerprof diff before/ after/");
+  command->add_option("inputs", request.inputs, "Before and after: each a run's folder, a profile, or a folder of them");
+  auto* commands = command->add_option("--run", request.commands, "Twice, in place of inputs: commands to run in turns")
+                       ->type_name("COMMAND")
+                       ->allow_extra_args(false);
+  add_optional(*command, "--rounds", request.rounds, "Runs of each command (default: 6 to 20, until the answer is clear)")
+      ->type_name("N")
+      ->check(CLI::Range(2, 1000).description(""))
+      ->needs(commands);
+  add_optional(*command, "--fail-above", request.fail_above_percent,
+               "Exit with 1 if a step is that much slower, and beyond the noise")
+      ->type_name("5%")
+      ->transform([](std::string text) {
+        if (!text.ends_with('%')) throw CLI::ValidationError("give a percentage, such as 5%");
+        return text.erase(text.size() - 1);
+      })
+      ->check([](const std::string& text) {
+        const double percent = std::strtod(text.c_str(), nullptr);
+        return percent >= 0 && percent <= 1e6 && !text.empty() ? "" : "must be from 0% up";
+      });
+  command->add_flag("--absolute", request.absolute, "Count a shift that all layers of two stored runs share, too");
+  command->add_option("--format", request.format, "Default: md")
+      ->transform(CLI::IsMember({"md", "json", "folded", "svg"}, CLI::ignore_case));
+  add_reading_options(command, request);
   return command;
 }
 
@@ -147,11 +182,13 @@ int dispatch(std::vector<std::string> arguments) {
   RunRequest run_request;
   ModelRequest model_request;
   ReportRequest report_request;
+  DiffRequest diff_request;
   DoctorRequest doctor_request;
   std::filesystem::path dump_input;
   const auto* run_command = add_run(app, run_request);
   const auto* model_command = add_model(app, model_request);
   const auto* report_command = add_report(app, report_request);
+  const auto* diff_command = add_diff(app, diff_request);
   const auto* doctor_command = add_doctor(app, doctor_request);
   auto* dump_command = app.add_subcommand("dump", "Print the events of a recording or a profile as JSON lines");
   dump_command->add_option("input", dump_input, "A run's folder, or a profile")->required();
@@ -183,6 +220,8 @@ int dispatch(std::vector<std::string> arguments) {
     exit_like(model(model_request, arguments));
   } else if (*report_command) {
     report(report_request);
+  } else if (*diff_command) {
+    return compare(diff_request) ? regression_status : 0;
   } else if (*dump_command) {
     dump(dump_input);
   } else if (*doctor_command) {

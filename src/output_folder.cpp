@@ -15,6 +15,7 @@
 
 #include "collectors/onnxruntime/session_files.h"
 #include "collectors/recording/reader.h"
+#include "exporters/export.h"
 #include "layerprof/error.h"
 
 namespace layerprof {
@@ -86,6 +87,9 @@ void OutputFolder::release_reserve() const { std::ignore = ftruncate(marker_, 0)
 void OutputFolder::remove_earlier_runs(std::uint64_t run) const {
   std::error_code ignored;
   for (const auto report : reports) fs::remove(path_ / report, ignored);
+  for (const auto picture : {html_file, roofline_file, flame_file}) {
+    if (is_signed(path_ / picture)) fs::remove(path_ / picture, ignored);
+  }
   if (fs::remove(recording() / stacks_claim, ignored)) fs::remove(path_ / stacks_file, ignored);
   std::set<std::string> earlier;
   for (const auto& [file, its_run] : recorded_files(recording())) {
@@ -117,6 +121,13 @@ void OutputFolder::check_stacks_file() const {
 void OutputFolder::write_stacks_file(const std::function<void(std::ostream&)>& write) const {
   std::ofstream(recording() / stacks_claim).flush();
   write_file(path_ / stacks_file, write);
+}
+
+bool is_signed(const fs::path& file) {
+  std::error_code ignored;
+  std::string start(2 * signature.size(), '\0');
+  if (fs::is_regular_file(fs::symlink_status(file, ignored))) std::ifstream(file).read(start.data(), std::ssize(start));
+  return start.find(signature) != std::string::npos;
 }
 
 void write_file(const fs::path& file, const std::function<void(std::ostream&)>& write) {

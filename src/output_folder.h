@@ -14,6 +14,9 @@ namespace layerprof {
 inline constexpr std::string_view markdown_file = "report.md";
 inline constexpr std::string_view json_file = "report.json";
 inline constexpr std::string_view folded_file = "layers.folded";
+inline constexpr std::string_view html_file = "report.html";
+inline constexpr std::string_view roofline_file = "roofline.svg";
+inline constexpr std::string_view flame_file = "flame.svg";
 inline constexpr std::string_view stacks_file = "cpu.folded";
 // After the run's id, of the folder in the recording for the symbols of generated code.
 inline constexpr std::string_view jit_folder_suffix = "-jit";
@@ -46,6 +49,9 @@ class OutputFolder {
   std::filesystem::path path_;
   int marker_ = -1;
 };
+
+// Whether it is a page or a picture that layerprof wrote. People put their own beside a run's reports.
+bool is_signed(const std::filesystem::path& file);
 
 // The file is replaced whole or not at all. Throws Error.
 void write_file(const std::filesystem::path& file, const std::function<void(std::ostream&)>& write);

@@ -4,6 +4,7 @@
 #include "commands.h"
 #include "exporters/export.h"
 #include "layerprof/text.h"
+#include "pictures.h"
 #include "recorded_run.h"
 
 namespace layerprof {
@@ -16,14 +17,21 @@ int run(const RunRequest& request, const std::function<void(const std::filesyste
     std::cerr << '\n';  // progress would erase a last line that the program left unfinished
     const Profile profile = recorded.analyse();
     write_terminal_summary(profile, std::cerr);
-    for (const auto& [name, write] : {std::pair{markdown_file, &write_markdown_report},
-                                      std::pair{json_file, &write_json}, std::pair{folded_file, &write_folded}}) {
-      write_file(recorded.folder().path() / name, [&, format = write](std::ostream& out) { format(profile, out); });
-    }
+    const auto& folder = recorded.folder().path();
+    // On a disk that is nearly full, the pictures are the first to go.
+    const auto write_markdown = [&](const std::vector<PictureLink>& pictures) {
+      write_file(folder / markdown_file, [&](std::ostream& out) { write_markdown_report(profile, pictures, out); });
+    };
+    write_markdown({});
+    write_file(folder / json_file, [&](std::ostream& out) { write_json(profile, out); });
+    write_file(folder / folded_file, [&](std::ostream& out) { write_folded(profile, out); });
     if (!profile.frames.empty()) {
       recorded.folder().write_stacks_file([&](std::ostream& out) { write_folded_stacks(profile, out); });
     }
     std::cerr << "Report: " << printable((request.folder / markdown_file).string()) << '\n';
+    write_markdown(write_pictures(profile, folder));
+    if (write_signed_file(folder / html_file, [&](std::ostream& out) { write_html_report(profile, out); }))
+      std::cerr << "In a browser: " << printable((request.folder / html_file).string()) << '\n';
   } catch (const std::exception& error) {
     std::cerr << "layerprof: " << printable(error.what()) << '\n';
   }

@@ -287,7 +287,7 @@ Peaks peaks_in(Json json) {
                        level["source"].string()};
   };
   return {json["processor"].string(), json["threads"].small(), list_of(json["compute"], compute),
-          list_of(json["memory"], memory)};
+          list_of(json["memory"], memory), if_known(json["page_fault_us"], time_ns)};
 }
 
 void read_whole_run(Json json, Profile& profile) {

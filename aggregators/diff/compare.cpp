@@ -1,0 +1,177 @@
+#include "compare.h"
+
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "layerprof/error.h"
+#include "layerprof/text.h"
+#include "noise.h"
+#include "warnings.h"
+
+namespace layerprof::diff {
+namespace {
+
+using Measure = std::function<TimeChange(const Group&)>;
+
+template <typename Item>
+WorkChange work_change(const Sides<const Item*>& items) {
+  WorkChange work;
+  for (const Side side : both_sides) {
+    const Amounts amounts = items[side] ? amounts_of(*items[side]) : Amounts{0, 0, 0};
+    work.flops[side] = amounts.flops;
+    work.bytes[side] = amounts.bytes();
+  }
+  return work;
+}
+
+// Short names are numbered as they come, so the same kernel may have another in each run.
+std::string_view stem_of(const Kernel& kernel) { return std::string_view(kernel.name).substr(0, kernel.name.rfind(" #")); }
+
+std::set<std::string_view> kernels_of(const Layer& layer) {
+  std::set<std::string_view> names;
+  for (const auto& kernel : layer.kernels) names.insert(stem_of(kernel));
+  for (const auto& op : layer.operators) {
+    if (layer.kernels.empty() && !op.backend.empty()) names.insert(op.backend);
+  }
+  return names;
+}
+
+LayerChange layer_change(const Row& row, const Measure& measure) {
+  LayerChange change{.layers = row.layers, .time = measure({{{&row}, {&row}}}), .work = work_change(row.layers)};
+  change.name = change.either().name;
+  if (!row.layers[before] || !row.layers[after]) return change;
+  const Sides<std::set<std::string_view>> kernels{kernels_of(*row.layers[before]), kernels_of(*row.layers[after])};
+  for (const Side side : both_sides) {
+    for (const auto name : kernels[side]) {
+      if (!kernels[1 - side].contains(name)) change.only_kernels[side].emplace_back(name);
+    }
+  }
+  return change;
+}
+
+std::vector<KindChange> kind_changes(const std::vector<Row>& rows, const Measure& measure) {
+  std::map<std::string_view, Group> groups;
+  for (const Row& row : rows) {
+    for (const Side side : both_sides) {
+      if (row.layers[side]) groups[row.layers[side]->kind][side].push_back(&row);
+    }
+  }
+  std::vector<KindChange> kinds;
+  kinds.reserve(groups.size());
+  for (const auto& [name, group] : groups) {
+    kinds.push_back({std::string(name),
+                     {static_cast<int>(group[before].size()), static_cast<int>(group[after].size())},
+                     measure(group)});
+  }
+  return kinds;
+}
+
+std::vector<KernelChange> kernel_changes(const ModelChange& change) {
+  std::map<std::string_view, KernelChange> by_name;
+  if (!change.model(before).gpu || !change.model(after).gpu) return {};
+  for (const Side side : both_sides) {
+    for (const auto& kernel : change.model(side).gpu->kernel_names) {
+      KernelChange& sums = by_name[stem_of(kernel)];
+      sums.name = stem_of(kernel);
+      sums.calls[side] += kernel.calls;
+      sums.duration_ns[side] += kernel.duration_ns;
+    }
+  }
+  std::vector<KernelChange> kernels;
+  for (const auto& [name, sums] : by_name) {
+    if (std::abs(sums.calls[after] - sums.calls[before]) >= 0.5) kernels.push_back(sums);
+  }
+  std::ranges::stable_sort(kernels, std::greater(),
+                           [](auto& each) { return std::abs(each.duration_ns[after] - each.duration_ns[before]); });
+  return kernels;
+}
+
+std::optional<TimeChange> bare_change(const ModelChange& change) {
+  Row row;
+  for (const Side side : both_sides) {
+    for (const Model* run : change.runs[side]) {
+      if (!run->unprofiled_ns) return std::nullopt;
+      row.samples_ns[side].push_back(*run->unprofiled_ns);
+      row.mean_ns[side] += *run->unprofiled_ns / static_cast<double>(change.runs[side].size());
+    }
+  }
+  return paired_change({{{&row}, {&row}}});
+}
+
+void judge(ModelChange& change, const Request& request) {
+  // A difference can be beyond the noise of exact times, and still be none to speak of.
+  constexpr double min_share = 0.01;
+  const TimeChange& time = change.judged();
+  const bool is_beyond_noise = std::abs(time.change_ns) > time.margin_ns.value_or(0);
+  const double share = time.share().value_or(0);
+  change.fails = request.fail_above && is_beyond_noise && share > *request.fail_above;
+  if (change.fails || (is_beyond_noise && std::abs(share) >= min_share))
+    change.verdict = share > 0 ? Verdict::slower : Verdict::faster;
+}
+
+void fill(ModelChange& change, const Request& request, std::vector<Note>& notes) {
+  const auto rows = match_layers(change.runs);
+  const Sides<const Model*> models{&change.model(before), &change.model(after)};
+  Group all;
+  for (const Row& row : rows) all[before].push_back(&row);
+  all[after] = all[before];
+  Measure measure = paired_change;
+  if (change.runs[before].size() == 1) {
+    const StoredNoise noise(rows, models, !request.absolute);
+    change.shift = noise.shift();
+    change.removes_shift = noise.removes_shift();
+    measure = [noise](const Group& group) { return noise.change_of(group); };
+    warn_of_noise(change, request.absolute, noise.fault_time_ns(all), notes);
+  } else {
+    change.bare = bare_change(change);
+  }
+  change.step = measure(all);
+  change.work = work_change(models);
+  for (const Row& row : rows) change.layers.push_back(layer_change(row, measure));
+  change.kinds = kind_changes(rows, measure);
+  change.kernels = kernel_changes(change);
+  const auto size = [](const auto& each) { return std::abs(each.time.change_ns); };
+  std::ranges::stable_sort(change.layers, std::greater(), size);
+  std::ranges::stable_sort(change.kinds, std::greater(), size);
+  judge(change, request);
+}
+
+}  // namespace
+
+Comparison compare(const Sides<std::span<const Profile>>& runs, const Request& request) {
+  const std::size_t rounds = runs[before].size();
+  Comparison comparison{request.names, rounds > 1 ? static_cast<int>(rounds) : 0, request.fail_above};
+  const Sides<const Profile*> firsts{&runs[before].front(), &runs[after].front()};
+  std::map<const Model*, std::vector<const Model*>> repeats;  // by those of the first round
+  for (const Side side : both_sides) {
+    for (const Profile& run : runs[side]) {
+      for (const auto& [first, again] : match_models(*firsts[side], run)) repeats[first].push_back(again);
+    }
+  }
+  std::set<const Model*> compared;
+  for (const auto& [old_model, new_model] : match_models(*firsts[before], *firsts[after])) {
+    ModelChange change{{repeats[old_model], repeats[new_model]}};
+    if (change.runs[before].size() < rounds || change.runs[after].size() < rounds) continue;
+    if (old_model->minor && new_model->minor) continue;
+    compared.insert({old_model, new_model});
+    warn_of_differences(change, comparison.notes);
+    fill(comparison.models.emplace_back(std::move(change)), request, comparison.notes);
+  }
+  if (comparison.models.empty()) {
+    throw Error(fmt::format("{} and {} have no model in common; `layerprof report --table models` lists those of each",
+                            request.names[before], request.names[after]));
+  }
+  warn_of_inputs(firsts, compared, comparison.notes);
+  return comparison;
+}
+
+bool is_settled(const Comparison& comparison) {
+  constexpr double fine_share = 0.03;
+  return std::ranges::all_of(comparison.models, [](const ModelChange& change) {
+    const TimeChange& time = change.judged();
+    return time.margin_ns <= std::max(fine_share * time.duration_ns[before], std::abs(time.change_ns) / 2);
+  });
+}
+
+}  // namespace layerprof::diff

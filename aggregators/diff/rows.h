@@ -1,0 +1,20 @@
+// The layers of a model's runs on both sides, matched by their paths.
+#pragma once
+
+#include "layerprof/comparison.h"
+
+namespace layerprof::diff {
+
+struct Row {
+  Sides<const Layer*> layers{};  // in the first run that has it
+  Sides<double> mean_ns{};
+  Sides<std::vector<double>> samples_ns;  // for each round; of a stored run, for each block of steps
+};
+
+// The roots are the first. A path that a model has twice is matched in order.
+std::vector<Row> match_layers(const Sides<std::vector<const Model*>>& runs);
+
+// Gives each model of one profile the one of the other that it is most like, and leaves out those that have none.
+std::vector<Sides<const Model*>> match_models(const Profile& old_profile, const Profile& new_profile);
+
+}  // namespace layerprof::diff

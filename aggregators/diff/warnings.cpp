@@ -1,0 +1,97 @@
+#include "warnings.h"
+
+#include <cmath>
+
+#include "layerprof/text.h"
+
+namespace layerprof::diff {
+namespace {
+
+void add(std::vector<Note>& notes, Note note) {
+  if (std::ranges::find(notes, note) == notes.end()) notes.push_back(std::move(note));
+}
+
+std::string machine_of(const Model& model) {
+  if (model.gpu) return model.gpu->device;
+  return model.peaks ? model.peaks->processor : "";
+}
+
+// Each gives nothing where it is not known.
+struct Trait {
+  const char* code;
+  const char* subject;
+  std::string (*of)(const Model&);
+};
+
+constexpr auto traits = std::to_array<Trait>(
+    {{"machines_differ", "The devices", [](const Model& model) -> std::string { return model.gpu ? "GPU" : model.on_cpu ? "CPU" : ""; }},
+     {"machines_differ", "The machines", machine_of},
+     {"threads_differ", "The thread counts",
+      [](const Model& model) { return model.threads && !model.gpu ? std::to_string(*model.threads) : ""; }},
+     {"shapes_differ", "The input shapes",
+      [](const Model& model) {
+        return model.input ? fmt::format("{} {}", shape_text(model.input->shape), name_of(model.input->dtype)) : "";
+      }},
+     {"models_differ", "The models", [](const Model& model) -> std::string { return model.source ? "" : model.name; }},
+     {"sources_differ", "The profilers, and so their overheads,",
+      [](const Model& model) { return model.source ? model.source->format : "layerprof"; }}});
+
+}  // namespace
+
+void warn_of_differences(const ModelChange& change, std::vector<Note>& notes) {
+  for (const auto& [code, subject, of] : traits) {
+    const Sides<std::string> values{of(change.model(before)), of(change.model(after))};
+    if (!values[before].empty() && !values[after].empty() && values[before] != values[after])
+      add(notes, {code, fmt::format("{} differ: {} before, and {} after.", subject, values[before], values[after])});
+  }
+}
+
+void warn_of_noise(const ModelChange& change, bool absolute, double fault_time_ns, std::vector<Note>& notes) {
+  constexpr double notable_fault_share = 0.02;
+  constexpr std::int64_t few_steps = 5;
+  const Model& model = change.model(after);
+  if (!change.shift && !absolute) {
+    add(notes, {"no_shift", model.label + ": too few layers do the same work on both sides to tell a uniform shift, so "
+                                          "the change includes any in the machine's speed."});
+  }
+  if (std::abs(fault_time_ns) > notable_fault_share * change.model(before).duration_ns) {
+    add(notes, {"faults_differ",
+                fmt::format("{}: page faults take about {} {} a step. That varies by the luck of each process's heap, so "
+                            "it widens the intervals. MALLOC_TRIM_THRESHOLD_=1073741824 "
+                            "MALLOC_MMAP_THRESHOLD_=33554432 steadies it.",
+                            model.label, duration_text(std::abs(fault_time_ns)), fault_time_ns > 0 ? "more" : "less")});
+  }
+  for (const Side side : both_sides) {
+    if (std::ssize(change.model(side).layers.front().blocks_ns) >= few_steps) continue;
+    add(notes, {"few_steps", fmt::format("{}: under {} steps {} were timed one by one, so the noise is poorly known.",
+                                         model.label, few_steps, side_names[side])});
+  }
+}
+
+void warn_of_inputs(const Sides<const Profile*>& profiles, const std::set<const Model*>& compared,
+                    std::vector<Note>& notes) {
+  constexpr auto losses = std::to_array<std::string_view>(
+      {"program_failed", "failed_steps", "recording_stopped", "recording_damaged", "input_damaged", "cpu_stolen"});
+  for (const auto& [key, code] : {std::pair{"cpus", "machines_differ"}, std::pair{"torch", "versions_differ"},
+                                  std::pair{"onnxruntime", "versions_differ"}}) {
+    const auto& [old_facts, new_facts] = std::tie(profiles[before]->facts, profiles[after]->facts);
+    if (old_facts.contains(key) && new_facts.contains(key) && old_facts.at(key) != new_facts.at(key))
+      add(notes, {code, fmt::format("{}: {} before, and {} after.", key, old_facts.at(key), new_facts.at(key))});
+  }
+  for (const Side side : both_sides) {
+    const char* when = side == before ? "Before" : "After";
+    std::vector<std::string> alone;
+    for (const auto* model : profiles[side]->major_models()) {
+      if (!compared.contains(model)) alone.push_back(model->label + " (" + duration_text(model->duration_ns) + ')');
+    }
+    if (!alone.empty()) {
+      add(notes, {"models_unmatched",
+                  fmt::format("Only {}, and so not compared: {}.", side_names[side], fmt::join(alone, ", "))});
+    }
+    for (const auto& note : profiles[side]->all_notes()) {
+      if (std::ranges::count(losses, note.code) > 0) add(notes, {note.code, fmt::format("{}: {}", when, note.message)});
+    }
+  }
+}
+
+}  // namespace layerprof::diff

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "../survey.h"
+#include "layerprof/timeline.h"
+
+namespace layerprof::timeline {
+
+// Every span and piece of GPU work as it happened, in warm-up and between steps too. `survey` must be of the source.
+void play(const EventSource& source, const Survey& survey, const Sink& sink);
+
+}  // namespace layerprof::timeline

@@ -1,0 +1,126 @@
+// A model's layers for Graphviz. A layer that holds others is a cluster, with a node in it for what it does itself.
+#include <set>
+
+#include "export.h"
+#include "layerprof/text.h"
+#include "markup.h"
+#include "summary.h"
+
+namespace layerprof {
+namespace {
+
+// Graphviz reads entities in a quoted string too, and refuses one of 16 kB.
+std::string dot_text(std::string_view text) {
+  constexpr std::size_t max_bytes = 120;
+  std::string escaped;
+  for (const char c : clipped(valid_text(text), max_bytes)) {
+    if (c == '"' || c == '\\') escaped += '\\';
+    escaped += c == '&' ? "&amp;" : std::string_view(&c, 1);
+  }
+  return escaped;
+}
+
+class Graph {
+ public:
+  Graph(const Model& model, std::ostream& out)
+      : model_(model), out_(out), holds_layers_(model.layers.size()), total_ns_(model.layers.size()) {
+    constexpr double min_own_share = 0.01;
+    std::vector<bool> has_edges(model.layers.size());
+    for (auto at = model.layers.size(); at-- > 0;) {
+      const Layer& layer = model.layers[at];
+      total_ns_[at] += layer.duration_ns;
+      if (layer.parent) total_ns_[*layer.parent] += total_ns_[at];
+      if (layer.parent) holds_layers_[*layer.parent] = true;
+      for (const auto source : layer.sources) has_edges[at] = has_edges[source] = true;
+    }
+    for (std::size_t at = 0; at < model.layers.size(); ++at) {
+      const double duration_ns = model.layers[at].duration_ns;
+      if (holds_layers_[at] && !has_edges[at] && duration_ns <= min_own_share * model.duration_ns) continue;
+      nodes_.insert(at);
+      longest_ns_ = std::max(longest_ns_, duration_ns);
+    }
+  }
+
+  void write() {
+    out_ << fmt::format(
+        "digraph model {{\n"
+        "label=\"{}\\nEdges are {}. The redder a layer, the longer its own time.\\n \"\n"
+        "labelloc=t fontname=\"sans-serif\" fontsize=14 newrank=true ranksep=0.3 nodesep=0.25 nslimit=8 mclimit=0.5\n"
+        "node [shape=box style=\"filled,rounded\" color=\"#8c959f\" fontname=\"sans-serif\" fontsize=11]\n"
+        "edge [color=\"#57606a\" arrowsize=0.7{}]\n",
+        dot_text(summary::headline(model_)), model_.has_flow ? "data flow" : "execution order, not data flow",
+        model_.has_flow ? "" : " style=dashed");
+    int open_clusters = 0;
+    for (std::size_t at = 0; at < model_.layers.size(); ++at) {
+      const Layer& layer = model_.layers[at];
+      for (; open_clusters >= std::max(layer.depth, 1); --open_clusters) out_ << "}\n";
+      if (holds_layers_[at] && layer.parent) {
+        ++open_clusters;
+        write_cluster(at);
+      }
+      if (nodes_.contains(at)) write_node(at);
+    }
+    for (; open_clusters > 0; --open_clusters) out_ << "}\n";
+    model_.has_flow ? write_flow() : write_order();
+    out_ << "}\n";
+  }
+
+ private:
+  std::string time_text(double duration_ns) const {
+    return duration_text(duration_ns) + ", " + percent_text(duration_ns, model_.duration_ns);
+  }
+
+  void write_cluster(std::size_t at) {
+    const Layer& layer = model_.layers[at];
+    out_ << fmt::format(
+        "subgraph cluster_{} {{\nlabel=\"{}\\l{}: {}\\l\" labeljust=l fontsize=11 style=\"filled,rounded\" "
+        "color=\"#afb8c1\" fillcolor=\"{}\"\n",
+        at + 1, dot_text(layer.name), dot_text(layer.type), time_text(total_ns_[at]),
+        layer.depth % 2 == 1 ? "#f3f5f8" : "#ffffff");
+  }
+
+  void write_node(std::size_t at) {
+    const Layer& layer = model_.layers[at];
+    const std::string_view outer = layer.depth > 1 ? std::string_view(model_.layers[*layer.parent].name) : "";
+    std::string name = dot_text(name_below(layer.name, outer));
+    std::string kind = dot_text(layer.type);
+    if (holds_layers_[at]) {
+      name += " itself";
+      if (!layer.operators.empty()) kind = dot_text(std::ranges::max(layer.operators, {}, &Operator::duration_ns).name);
+    }
+    if (layer.output_shape && !holds_layers_[at]) kind += " → " + dot_text(shape_text(*layer.output_shape));
+    const std::string bound = layer.roof ? fmt::format(", {}", name_of(layer.roof->bound)) : "";
+    const double heat = share_of(layer.duration_ns, longest_ns_);
+    out_ << fmt::format("n{} [label=\"{}\\n{}\\n{}{}\" fillcolor=\"{:.3f} {:.3f} 1\"]\n", at + 1, name, kind,
+                        time_text(layer.duration_ns), bound, 0.14 - 0.12 * heat, 0.04 + 0.62 * std::sqrt(heat));
+  }
+
+  void write_flow() {
+    for (const auto to : nodes_) {
+      for (const auto from : model_.layers[to].sources) out_ << fmt::format("n{} -> n{}\n", from + 1, to + 1);
+    }
+  }
+
+  // What a layer does around those that it holds has no place in that order.
+  void write_order() {
+    std::optional<std::size_t> last;
+    for (const auto at : nodes_) {
+      if (holds_layers_[at]) continue;
+      if (last) out_ << fmt::format("n{} -> n{}\n", *last + 1, at + 1);
+      last = at;
+    }
+  }
+
+  const Model& model_;
+  std::ostream& out_;
+  std::vector<bool> holds_layers_;
+  std::vector<double> total_ns_;
+  std::set<std::size_t> nodes_;
+  double longest_ns_ = 0;
+};
+
+}  // namespace
+
+void write_dot(const Model& model, std::ostream& out) { Graph(model, out).write(); }
+
+}  // namespace layerprof

@@ -1,0 +1,128 @@
+// Fills in exporters/page/report.html. Its scripts draw the rest from the data that is embedded here.
+#include <sstream>
+
+#include "export.h"
+#include "first_screen.h"
+#include "json_values.h"
+#include "layerprof/text.h"
+#include "markup.h"
+#include "pictures.h"
+#include "summary.h"
+#include "tables.h"
+
+namespace layerprof {
+namespace {
+
+std::string html_of(const Document& document) {
+  std::ostringstream out;
+  write_html(document, out);
+  return std::move(out).str();
+}
+
+Json picture_json(const Picture& picture) {
+  return picture.markup.empty() ? Json() : Json{{"caption", picture.caption}, {"markup", picture.markup}};
+}
+
+Json table_json(std::string_view name, const Table& table) {
+  Json figures = Json::array();
+  for (std::size_t column = 0; column < table.columns.size(); ++column) figures.push_back(table.has_figures(column));
+  const auto row_json = [](const auto& row) { return each(row, [](const Cell& cell) { return cell.text; }); };
+  return {{"name", name},
+          {"title", table.title},
+          {"columns", table.columns},
+          {"figures", figures},
+          {"rows", each(table.rows, row_json)}};
+}
+
+Json facts_json(const Model& model, const Layer& layer) {
+  const Amounts amounts = amounts_of(layer);
+  const auto scaled = [](const char* unit) { return [=](double value) { return scaled_text(value, unit); }; };
+  const auto& roof = layer.roof;
+  return {duration_text(layer.duration_ns) + ", " + percent_text(layer.duration_ns, model.duration_ns),
+          known(layer.gpu_ns, duration_text),
+          model.has_steps() ? Json(duration_text(layer.spread.p95_ns)) : Json(),
+          known(amounts.flops, scaled("FLOP")),
+          known(amounts.bytes(), scaled("B")),
+          known(layer.gflops_per_s, [](double rate) { return scaled_text(1e9 * rate, "FLOP/s"); }),
+          roof ? Json(std::string(name_of(roof->bound)) + (roof->cause.empty() ? "" : " (" + roof->cause + ')')) : Json(),
+          roof ? Json(percent_text(roof->roofline_ns, roof->attained_ns)) : Json(),
+          roof ? Json(duration_text(roof->gain_ns)) : Json(),
+          known(layer.output_shape, shape_text)};
+}
+
+constexpr std::array fact_names{"Own time", "On the GPU", "p95",         "Flops", "Bytes",
+                                "Speed",    "Bound",      "Of its roof", "Gain",  "Output"};
+
+Json page_model_json(const Profile& profile, const Model& model) {
+  const auto layer_json = [&](const Layer& layer) -> Json {
+    const Amounts amounts = amounts_of(layer);
+    return {{"name", layer.name},
+            {"type", layer.type},
+            {"kind", layer.kind},
+            {"parent", known(layer.parent)},
+            {"colour", colour_class(layer)},
+            {"ns", layer.duration_ns},
+            {"gpuNs", known(layer.gpu_ns)},
+            {"hostNs", known(model.host_ns(layer))},
+            {"flops", known(amounts.flops)},
+            {"bytes", known(amounts.bytes())},
+            {"parameters", known(layer.parameters)},
+            {"facts", facts_json(model, layer)}};
+  };
+  const auto step_json = [](const StepTime& step) -> Json {
+    return {{"number", step.number},
+            {"ns", step.duration_ns},
+            {"kind", step_kind_names[static_cast<std::size_t>(step.kind)]}};
+  };
+  Json tables = Json::array();
+  for (const auto& [name, table] : tables_of(model)) {
+    if (name != "tree") tables.push_back(table_json(name, table));  // the page's own can be opened and closed
+  }
+  return {{"label", model.label},
+          {"lead", html_of(summary::lead(profile, model))},
+          {"analysis", html_of(summary::analysis(model))},
+          {"flame", picture_json(flame_of_layers({&model}))},
+          {"roofline", picture_json(roofline_of(model))},
+          {"ns", model.duration_ns},
+          {"steps", each(model.step_times, step_json)},
+          {"layers", each(model.layers, layer_json)},
+          {"tables", tables}};
+}
+
+std::string page_data(const Profile& profile) {
+  Json tables = Json::array();
+  for (const auto& list : {leading_tables(profile), trailing_tables(profile)}) {
+    for (const auto& table : list) tables.push_back(table_json(table.title.substr(0, table.title.find(" of ")), table));
+  }
+  const Json data{
+      {"factNames", fact_names},
+      {"models", each(profile.major_models(), [&](const Model* model) { return page_model_json(profile, *model); })},
+      {"samples", picture_json(flame_of_samples(profile))},
+      {"tables", tables}};
+  // Nothing in it may end the script element.
+  std::string text;
+  for (const char c : json_text(data)) text += c == '<' ? "\\u003c" : std::string_view(&c, 1);
+  return text;
+}
+
+std::string joined_files(std::initializer_list<std::string_view> names) {
+  std::string text;
+  for (const auto name : names) text += page_file(name);
+  return text;
+}
+
+}  // namespace
+
+void write_html_report(const Profile& profile, std::ostream& out) {
+  const bool has_only_stacks = profile.has_only_stacks();
+  out << fmt::format(
+      fmt::runtime(page_file("report.html")), fmt::arg("signature", signature),
+      fmt::arg("title", profile.models.empty() ? "layerprof" : markup_text(summary::headline(profile.models.front()))),
+      fmt::arg("style", joined_files({"pictures.css", "report.css"})),
+      fmt::arg("run", html_of(has_only_stacks ? summary::of_stacks(profile) : summary::of_run(profile))),
+      fmt::arg("caveats", has_only_stacks ? "" : html_of(summary::caveats(profile))),
+      fmt::arg("data", page_data(profile)),
+      fmt::arg("script", joined_files({"elements.js", "flame.js", "charts.js", "tables.js", "details.js", "report.js"})));
+}
+
+}  // namespace layerprof

@@ -1,0 +1,74 @@
+// Puts the views on the page, and has a layer that is chosen in one shown in all.
+const byId = id => document.getElementById(id);
+const data = JSON.parse(byId('data').textContent);
+let views = [];
+
+function choose(layer) {
+  for (const view of views) view.show?.(layer);
+}
+
+function search() {
+  for (const view of views) view.search?.(byId('search').value);
+}
+
+function mount(id, view) {
+  byId(id).hidden = !view;
+  byId(id).lastChild.replaceChildren(...view?.nodes ?? []);
+  return view;
+}
+
+function analysisView(model) {
+  const summary = parsed(model.analysis);
+  for (const table of summary.querySelectorAll('table')) {
+    if (!['Layer', 'In'].includes(table.querySelector('th').textContent)) continue;
+    for (const cell of table.querySelectorAll('td:first-child')) {
+      const named = [...model.layers.keys()].filter(at => model.layers[at].name === cell.textContent);
+      const [layer] = named.sort((a, b) => model.layers[b].ns - model.layers[a].ns);
+      const link = html('button', {class: 'plain link', click: () => choose(layer)}, cell.textContent);
+      if (layer !== undefined) cell.replaceChildren(link);
+    }
+  }
+  return {nodes: [summary]};
+}
+
+const samples = mount('samples', data.samples && flameView(data.samples, () => {}));
+
+function showModel(model) {
+  const hasLayers = model?.layers.length > 1;
+  const tables = [...hasLayers ? [treeTable(model)] : [], ...model?.tables ?? [], ...data.tables];
+  byId('lead').innerHTML = model?.lead ?? '';
+  byId('details').hidden = !model;
+  views = [
+    mount('flame', model?.flame && flameView(model.flame, choose)),
+    mount('roofline', model?.roofline && rooflineView(model, choose)),
+    mount('analysis', model?.analysis ? analysisView(model) : null),
+    mount('order', hasLayers ? orderView(model, choose) : null),
+    mount('steps', model?.steps.length > 1 ? stepsView(model) : null),
+    mount('tables', tables.length > 0 ? tablesView(tables, choose) : null),
+    model && detailsView(model, data.factNames, byId('details'), choose),
+    samples && {search: samples.search},
+  ].filter(Boolean);
+  const linkTo = section => html('a', {href: `#${section.id}`}, section.dataset.link);
+  const sections = document.querySelectorAll('section[data-link]:not([hidden])');
+  document.querySelector('nav').replaceChildren(...[...sections].map(linkTo));
+  if (byId('search').value !== '') search();
+  if (model) choose(model.layers.reduce((slowest, layer, at) => layer.ns > model.layers[slowest].ns ? at : slowest, 0));
+}
+
+const theme = document.documentElement.classList;
+const prefersDark = matchMedia('(prefers-color-scheme: dark)');
+theme.toggle('dark', prefersDark.matches);
+prefersDark.addEventListener('change', () => theme.toggle('dark', prefersDark.matches));
+byId('theme').addEventListener('click', () => theme.toggle('dark'));
+
+byId('search').addEventListener('input', search);
+document.addEventListener('keydown', event => {
+  if (event.key !== '/' || event.target.matches('input')) return;
+  event.preventDefault();
+  byId('search').focus();
+});
+
+byId('model').append(...data.models.map(model => html('option', {}, model.label)));
+byId('model').hidden = data.models.length < 2;
+byId('model').addEventListener('change', event => showModel(data.models[event.target.selectedIndex]));
+showModel(data.models[0]);

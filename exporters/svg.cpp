@@ -1,0 +1,87 @@
+// Pictures as files of their own.
+#include "export.h"
+#include "layerprof/text.h"
+#include "markup.h"
+#include "pictures.h"
+
+namespace layerprof {
+namespace {
+
+constexpr int margin = 12;
+constexpr int heading_height = 52;
+
+void write_pictures(const std::vector<Picture>& pictures, int width, std::string_view script, std::ostream& out) {
+  constexpr int footer_height = 28;
+  constexpr std::size_t max_title_bytes = 90;
+  std::string body;
+  int top = 0;
+  for (const auto& picture : pictures) {
+    body += fmt::format(
+        "<svg x=\"{}\" y=\"{}\" width=\"{}\" height=\"{}\"><text class=\"ink title\" y=\"24\">{}</text>"
+        "<text class=\"faint\" y=\"42\">{}</text>\n<svg y=\"{}\">{}</svg></svg>\n",
+        margin, top, width, heading_height + picture.height, markup_text(clipped(picture.title, max_title_bytes)),
+        markup_text(picture.markup.empty() ? "It has no time to draw." : picture.caption), heading_height,
+        picture.markup);
+    top += heading_height + picture.height;
+  }
+  out << fmt::format(
+      "{0}\n<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{1}\" height=\"{2}\" viewBox=\"0 0 {1} {2}\">\n"
+      "<style>{3}</style>\n<rect class=\"paper\" width=\"100%\" height=\"100%\"/>\n{4}",
+      signature, width + 2 * margin, top + footer_height, page_file("pictures.css"), body);
+  if (!script.empty()) out << "<script><![CDATA[\n" << script << "]]></script>\n";
+  out << "</svg>\n";
+}
+
+void write_flame(const Picture& picture, std::ostream& out) {
+  constexpr int width = 1176;
+  write_pictures({picture}, width, fmt::format("{}{}", page_file("flame.js"), page_file("flame_file.js")), out);
+}
+
+std::vector<Picture> rooflines(const Profile& profile) {
+  constexpr std::size_t max_shown = 4;
+  std::vector<Picture> pictures;
+  for (const auto* model : profile.major_models()) {
+    if (pictures.size() == max_shown) break;
+    if (auto picture = roofline_of(*model); !picture.markup.empty()) pictures.push_back(std::move(picture));
+  }
+  return pictures;
+}
+
+}  // namespace
+
+std::string_view colour_class(const Layer& layer) { return layer.roof ? name_of(layer.roof->bound) : "unknown"; }
+
+std::string legend(const std::vector<std::pair<std::string_view, std::string_view>>& entries, int x, int y) {
+  std::string markup;
+  for (const auto& [style, meaning] : entries) {
+    markup += fmt::format(R"(<rect class="{}" x="{}" y="{}" width="11" height="11" rx="2"/>)"
+                          R"(<text class="faint" x="{}" y="{}">{}</text>)",
+                          style, x, y - 10, x + 15, y, meaning);
+    x += 30 + 13 * static_cast<int>(meaning.size()) / 2;
+  }
+  return markup + '\n';
+}
+
+void write_flame_graph(const Profile& profile, std::ostream& out) {
+  if (profile.has_only_stacks()) return write_flame_graph_of_stacks(profile, out);
+  std::vector<const Model*> models;
+  models.reserve(profile.models.size());
+  for (const auto& model : profile.models) models.push_back(&model);
+  write_flame(flame_of_layers(models), out);
+}
+
+void write_flame_graph_of_stacks(const Profile& profile, std::ostream& out) {
+  write_flame(flame_of_samples(profile), out);
+}
+
+void write_flame_graph(const Comparison& comparison, std::ostream& out) {
+  write_flame(flame_of_change(comparison), out);
+}
+
+bool has_roofline(const Profile& profile) { return !rooflines(profile).empty(); }
+
+void write_roofline(const Profile& profile, std::ostream& out) {
+  write_pictures(rooflines(profile), roofline_width, "", out);
+}
+
+}  // namespace layerprof

@@ -16,6 +16,12 @@ PROGRAMS = ROOT / "tests" / "programs"
 SAMPLES = ROOT / "tests" / "fixtures" / "profiles"
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs" / "report.schema.json").read_text()))
 PREAMBLE = "import os, sys, time, torch\nfrom torch import nn\nfrom torch.profiler import record_function\n"
+FLAMEGRAPH = Path("/usr/share/perl5/Devel/NYTProf/flamegraph.pl")
+SVG = "{http://www.w3.org/2000/svg}"
+HOSTILE_NAMES = [
+    *["a;b 7", "x|y", "<b>", "=1+1", "@x", '"q",', "_a_ *b* `c` [d](e) &lt;", "back\\|slash", "line\nend 1.5", "é"],
+    *["</script><img src=x onerror=alert(1)>", "]]><!--", '"] n1 -> n2 [x="\\N\\', "{title}", "__proto__"],
+]
 
 
 def _no_constants(name):
@@ -180,6 +186,18 @@ class Trace:
     def lines(self):
         return "".join(json.dumps(event) + "\n" for event in self.events)
 
-    def save(self, folder):
-        (folder / "trace.jsonl").write_text(self.lines())
-        return folder / "trace.jsonl"
+    def save(self, folder, name="trace.jsonl"):
+        (folder / name).write_text(self.lines())
+        return folder / name
+
+
+def hostile_net(us=100):
+    """Each name is that of a layer, its type and its operator."""
+    trace = Trace()
+    with trace.span("<i>net</i> 3"):
+        for name in HOSTILE_NAMES:
+            with trace.span(name, type=name):
+                with trace.span(name, "op", inputs=[tensor(64)], outputs=[tensor(64)]):
+                    trace.wait(us / 2)
+                trace.op("aten::relu", us / 2, [tensor(64)], tensor(64))
+    return trace

@@ -2,12 +2,11 @@ import csv
 import io
 import subprocess
 import xml.etree.ElementTree as ElementTree
-from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
-from support import Trace, tensor
+from support import FLAMEGRAPH, HOSTILE_NAMES, SVG, Trace, hostile_net, tensor
 
 XSP_COLUMNS = (
     "layer_index | layer_name | layer_type | layer_duration (us) | layer_gpu_duration (us) | layer_cpu_duration (us) | "
@@ -15,8 +14,6 @@ XSP_COLUMNS = (
     "layer_arithmetic_intensity (flops/byte) | layer_arithmetic_throughput (GFlops) | layer_memory_bound"
 )
 TABLES = ["models", "layers", "tree", "types", "roofline", "memory", "ops"]
-NAMES = ["a;b 7", "x|y", "<b>", "=1+1", "@x", '"q",', "_a_ *b* `c` [d](e) &lt;", "back\\|slash", "line\nend 1.5", "é"]
-FLAMEGRAPH = Path("/usr/share/perl5/Devel/NYTProf/flamegraph.pl")
 
 
 def small_net():
@@ -26,14 +23,6 @@ def small_net():
         with trace.span("fc", type="Linear"):
             trace.op("aten::linear", 20, [tensor(4, 8), tensor(16, 8)], tensor(4, 16)).wait(10)
         trace.wait(60)
-    return trace
-
-
-def hostile_net():
-    trace = Trace()
-    with trace.span("<i>net</i> 3"):
-        for name in NAMES:
-            trace.call(name, 10, type=name)
     return trace
 
 
@@ -90,12 +79,12 @@ def test_csv_is_of_one_model_and_says_so(runner):
 
 
 def test_names_stay_text(runner):
-    assert list(runner.analyse(hostile_net()).layers())[1:] == NAMES
-    one_line = [name.replace("\n", " ") for name in NAMES]
+    assert list(runner.analyse(hostile_net()).layers())[1:] == HOSTILE_NAMES
+    one_line = [name.replace("\n", " ") for name in HOSTILE_NAMES]
 
     html = MarkdownIt("commonmark").enable("table").render(runner.text(hostile_net()))
     page = ElementTree.fromstring(f"<page>{html}</page>")
-    assert not {element.tag for element in page.iter()} & {"b", "i", "em", "a", "code"}
+    assert not {element.tag for element in page.iter()} & {"b", "i", "em", "a", "code", "img"}
     (layers,) = [table for table in page.iter("table") if len(table.findall("thead/tr/th")) == 13]
     assert [row[1].text for row in layers.findall("tbody/tr")][1:] == one_line
 
@@ -109,9 +98,9 @@ def test_flamegraph_draws_each_name_as_one_frame(runner):
     folded = runner.text(hostile_net(), "--format", "folded")
     drawn = subprocess.run(["perl", FLAMEGRAPH], input=folded.encode(), capture_output=True, check=True)
     assert drawn.stderr == b""
-    titles = [title.text for title in ElementTree.fromstring(drawn.stdout).iter("{http://www.w3.org/2000/svg}title")]
-    assert len([title for title in titles if title.endswith("(10,000 samples, 10.00%)")]) == len(NAMES)
-    assert len(titles) == len(NAMES) + 2
+    titles = [title.text for title in ElementTree.fromstring(drawn.stdout).iter(SVG + "title")]
+    assert len([title for title in titles if "(100,000 samples, " in title]) == len(HOSTILE_NAMES)
+    assert len(titles) == 2 * len(HOSTILE_NAMES) + 2
 
 
 def test_output_file(runner):

@@ -1,8 +1,8 @@
-"""Each finding, on a recording that has its fault and on one that does not."""
+"""Each finding, on a recording or a program that has its fault and on one that does not."""
 
 import pytest
 
-from support import Trace, tensor
+from support import ROOT, Trace, tensor
 
 NCHW = tensor(1, 32, 64, 64)
 NHWC = tensor(1, 32, 64, 64, strides=[32 * 64 * 64, 1, 32 * 64, 32])
@@ -111,3 +111,100 @@ def test_a_pause_is_reported_once_for_each_loop(runner):
             trace.wait(2000)
     report = runner.analyse(trace)
     assert ["between_steps" in report.findings(name) for name in "abc"] == [True, False, True]
+
+
+LARGE = tensor(1024, 1024)
+
+
+@pytest.mark.parametrize(
+    ("names", "size", "found"),
+    [
+        (["mul", "add", "tanh"], LARGE, True),
+        (["mul", "add"], LARGE, False),
+        (["mul", "add", "softmax", "tanh"], LARGE, False),
+        (["mul", "add", "tanh"], tensor(64), False),
+    ],
+)
+def test_fusion(runner, names, size, found):
+    def body(trace, _):
+        for name in names:
+            trace.op(f"aten::{name}", 300, [size], size)
+
+    result = findings(runner, body)
+    assert ("fusion" in result) == found
+    # Of six passes over memory, the first read and the last write remain.
+    assert not found or result["fusion"]["estimated_saving_us"] == pytest.approx(600)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bfloat16_peak", "found"), [("float32", 16e11, True), ("float32", 1e11, False), ("bfloat16", 16e11, False)]
+)
+def test_float32(runner, dtype, bfloat16_peak, found):
+    compute = [
+        {"dtype": "float32", "flops_per_s": 1e11, "instructions": "AVX-512"},
+        {"dtype": "bfloat16", "flops_per_s": bfloat16_peak, "instructions": "AMX"},
+    ]
+    memory = [{"name": "DRAM", "bytes_per_s": 1e11, "read_bytes_per_s": 1e11}]
+    trace = Trace().add("peaks", threads=1, compute=compute, memory=memory).add("settings", threads=1, operators=True)
+    operand = tensor(1024, 1024, dtype=dtype)
+    with trace.span("net"):
+        trace.op("aten::linear", 30_000 if dtype == "float32" else 2000, [operand, operand], operand)
+    result = runner.analyse(trace).findings()
+    assert list(result) == ["float32"] * found
+    assert not found or "AMX is idle" in result["float32"]["title"]
+
+
+@pytest.mark.parametrize(("backend", "found"), [("math", True), ("flash", False)])
+def test_attention_on_a_gpu(runner, backend, found):
+    def body(trace, _):
+        heads = tensor(1, 8, 512, 64, dtype="float16", device="cuda")
+        inner = {"math": "_scaled_dot_product_attention_math", "flash": "_scaled_dot_product_flash_attention"}[backend]
+        with (
+            trace.span("aten::scaled_dot_product_attention", "op", inputs=[heads] * 3, outputs=[heads]),
+            trace.span(f"aten::{inner}", "op"),
+        ):
+            trace.launch((trace.now, trace.now + 500)).wait(500)
+
+    assert ("slow_attention" in findings(runner, body)) == found
+
+
+@pytest.mark.parametrize(("processes", "threads", "advised"), [(4, 8, 2), (4, 2, None), (1, 8, None), (1, 32, 8)])
+def test_callers_that_run_at_once_share_the_processors(runner, processes, threads, advised):
+    trace = Trace().add("fact", key="cpus", value="8")
+    for pid in range(1, processes + 1):
+        trace.now = 0
+        trace.add("thread", pid=pid, tid=pid).add("settings", threads=threads, operators=True)
+        for _ in range(4):
+            with trace.span("net", parameters=1):
+                convolution(trace, NHWC)
+    snippets = [finding["snippet"] for finding in runner.analyse(trace)["models"][0]["findings"]]
+    assert snippets == ([f"torch.set_num_threads({advised})"] if advised else [])
+
+
+@pytest.fixture(scope="module")
+def faulty_and_mended(module_runner):
+    program = """
+        import faults
+        for name in [code + suffix for code in faults.FAULTS for suffix in ("", ":mended")]:
+            torch.set_num_threads(1)
+            model, inputs = faults.load(name)
+            model.__class__ = type(name, (nn.Sequential,), {})
+            with torch.inference_mode():
+                for _ in range(6):
+                    model(**inputs)
+    """
+    steady_heap = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+    return module_runner.profile(program, env={"PYTHONPATH": str(ROOT / "scripts" / "benchmarks")} | steady_heap)
+
+
+@pytest.mark.parametrize("code", ["fusion", "float32", "slow_backend", "copies", "too_many_threads", "unused_cores"])
+def test_a_real_program_with_the_fault_and_one_without(faulty_and_mended, code):
+    report = faulty_and_mended
+    peaks = report["peaks"][report.model(code)["peaks_index"] - 1]["compute"]
+    rates = {peak["dtype"]: peak["flops_per_second"] for peak in peaks}
+    if code == "float32" and rates.get("bfloat16", 0) < 1.8 * rates["float32"]:
+        pytest.skip("this processor is no faster in bfloat16")
+    if code == "unused_cores" and int(report["facts"]["cores"]) < 2:
+        pytest.skip("there is one core")
+    assert code in report.findings(code)
+    assert code not in report.findings(f"{code}:mended")

@@ -1,4 +1,4 @@
-"""The figures of docs/benchmarks.md. With no argument it runs them all, in about twenty minutes."""
+"""The figures of docs/benchmarks.md. With no argument it runs them all, in about an hour."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from against_perf import counters, perf
 from architectures import WORKLOADS
+from decisions import faults, gate, page, turns
 from engines import annotations, onnx
 from harness import LAYERPROF, STEADY_HEAP, Worker, alternate, print_table, ratio_text
 from traces import traces
@@ -97,10 +98,8 @@ def advice(rounds: int) -> None:
 
 
 def main() -> None:
-    benchmarks = {
-        function.__name__: function
-        for function in (overhead, accuracy, roofs, advice, counters, perf, onnx, annotations, traces)
-    }
+    functions = (overhead, accuracy, roofs, advice, faults, counters, perf, onnx, annotations, traces, gate, turns, page)
+    benchmarks = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=benchmarks)
     parser.add_argument("--rounds", type=int, default=30)

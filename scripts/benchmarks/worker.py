@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 import architectures
+import faults
 
 
 def main() -> None:
@@ -19,7 +20,7 @@ def main() -> None:
     parser.add_argument("--change", action="append", default=[], help="Python that alters `model` and `x`")
     args = parser.parse_args()
 
-    model, inputs = architectures.load(args.model)
+    model, inputs = (faults if args.model.partition(":")[0] in faults.FAULTS else architectures).load(args.model)
     first = next(iter(inputs))
     scope: dict[str, Any] = {"torch": torch, "model": model, "x": inputs[first]}
     for change in args.change:

@@ -6,6 +6,8 @@
 #include <sstream>
 
 #include "aggregators/aggregate.h"
+#include "aggregators/diff/compare.h"
+#include "aggregators/timeline/play.h"
 #include "catch.h"
 #include "collectors/import/open.h"
 #include "collectors/recording/encoder.h"
@@ -73,6 +75,32 @@ class Mutator {
   std::mt19937 random_;
 };
 
+void write_everything(const Profile& profile) {
+  std::ostringstream out;
+  using Writer = void (*)(const Profile&, std::ostream&);
+  for (const Writer write : std::initializer_list<Writer>{write_json, write_folded, write_folded_stacks, write_terminal_summary, write_html_report, write_flame_graph, write_roofline})
+    write(profile, out);
+  write_markdown_report(profile, {}, out);
+  for (const auto& model : profile.models) write_dot(model, out);
+}
+
+// With the last input that had a model, which is most often another mutation of the same file.
+void compare_with_last(const Profile& profile) {
+  static Profile last;
+  if (profile.models.empty()) return;
+  const Profile other = std::exchange(last, profile);
+  try {
+    const Comparison comparison = diff::compare({std::span(&other, 1), std::span(&profile, 1)}, {.fail_above = 0.05});
+    std::ostringstream out;
+    using Writer = void (*)(const Comparison&, std::ostream&);
+    for (const Writer write : std::initializer_list<Writer>{write_json, write_markdown, write_folded, write_flame_graph})
+      write(comparison, out);
+    for (const auto& change : comparison.models) REQUIRE(std::isfinite(change.step.change_ns + change.step.margin_ns.value_or(0)));
+  } catch (const Error& error) {
+    REQUIRE_THAT(error.what(), Catch::Contains("no model in common"));
+  }
+}
+
 // Whether it gave a model. Anything thrown but an Error fails the test.
 template <typename Open>
 bool reports(Open&& open) {
@@ -82,15 +110,19 @@ bool reports(Open&& open) {
     importing::Opened opened = open();
     const auto* source = std::get_if<EventSource>(&opened);
     is_analysed = source != nullptr;
-    profile = source ? aggregate(*source, survey(*source, {.peak_flops = 1e9, .peak_bandwidth = 1e9}))
-                     : merge_reports(std::get<std::vector<Profile>>(std::move(opened)));
+    if (source) {
+      const Survey found = survey(*source, {.peak_flops = 1e9, .peak_bandwidth = 1e9});
+      profile = aggregate(*source, found);
+      std::ostringstream out;
+      write_trace([&](const timeline::Sink& sink) { timeline::play(*source, found, sink); }, out);
+    } else {
+      profile = merge_reports(std::get<std::vector<Profile>>(std::move(opened)));
+    }
   } catch (const Error&) {
     return false;
   }
-  std::ostringstream out;
-  for (const auto write :
-       {write_markdown_report, write_json, write_folded, write_folded_stacks, write_terminal_summary})
-    write(profile, out);
+  write_everything(profile);
+  compare_with_last(profile);
   for (const auto& model : profile.models) {
     double sum_ns = 0;
     for (const auto& layer : model.layers) {

@@ -1,11 +1,13 @@
-"""A model with one layer that holds a third of its step, and that is slowed on request: planted.py MODEL SLOWDOWN."""
+"""A model with one layer that holds a third of its step, and that is slowed on request."""
 
-import sys
+import argparse
 import time
 from typing import Any
 
 import torch
 from torch import nn
+
+STEPS = 30
 
 
 class Heavy(nn.Module):  # type: ignore[misc]
@@ -21,7 +23,7 @@ class Heavy(nn.Module):  # type: ignore[misc]
             pass
 
 
-class Planted(nn.Module):  # type: ignore[misc]
+class Slowed(nn.Module):  # type: ignore[misc]
     def __init__(self, body: Any, heavy: Heavy) -> None:
         super().__init__()
         self.body, self.heavy = body, heavy
@@ -42,9 +44,18 @@ def body_of(name: str) -> tuple[Any, Any]:
     return nn.Sequential(nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 512), nn.GELU()), torch.randn(512, 512)
 
 
-if __name__ == "__main__":
-    body, x = body_of(sys.argv[1])
-    model = Planted(body, Heavy(int(sys.argv[2]), float(sys.argv[3]))).eval()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("body", choices=["resnet18", "transformer", "mlp"])
+    parser.add_argument("rows", type=int, help="of the heavy layer's product, which set its share")
+    parser.add_argument("slowdown", type=float, help="0.3 for 30%%")
+    args = parser.parse_args()
+    body, x = body_of(args.body)
+    model = Slowed(body, Heavy(args.rows, args.slowdown)).eval()
     with torch.inference_mode():
-        for _ in range(30):
+        for _ in range(STEPS):
             model(x)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,230 @@
+import json
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import time
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+import onnx_models
+from support import FLAMEGRAPH, HOSTILE_NAMES, LAYERPROF, ROOT, SAMPLES, SVG, Trace, hostile_net, tensor
+
+LAYERS = {"heavy": 1000} | {f"small.{at}": 100 for at in range(20)}
+
+
+def net(layers=LAYERS, speed=1.0, noise=0.0, seed=0, rows=4, steps=21):
+    dice = random.Random(seed)
+    trace = Trace()
+    for _ in range(steps):
+        with trace.span("net", inputs=[tensor(rows, 8)]):
+            for name, us in layers.items():
+                with trace.span(name, type=name.partition(".")[0]):
+                    us = us * speed * dice.lognormvariate(0, noise)
+                    trace.op("aten::linear", us, [tensor(rows, 8), tensor(16, 8)], tensor(rows, 16))
+    return trace
+
+
+def text(runner, before, after, *flags, status=0):
+    files = before.save(runner.folder, "before.jsonl"), after.save(runner.folder, "after.jsonl")
+    return runner("diff", *files, *flags, status=status).stdout
+
+
+def diff(runner, before, after, *flags, status=0):
+    result = json.loads(text(runner, before, after, "--format", "json", *flags, status=status))
+    for model in result["models"]:
+        for rows in (model["layers"], model["kinds"]):
+            assert sum(row["change_us"] for row in rows) == pytest.approx(model["change_us"], abs=1e-6)
+    return result
+
+
+def codes(result):
+    return {note["code"] for note in result["notes"]}
+
+
+def test_one_slower_layer_on_a_slower_machine(runner):
+    after = net(LAYERS | {"heavy": 1300}, speed=1.25)
+    (model,) = diff(runner, net(), after, "--fail-above", "5%", status=1)["models"]
+    assert (model["verdict"], model["before_us"], model["after_us"]) == ("slower", 3000, 4125)
+    assert [model["uniform_shift_percent"], model["change_percent"]] == pytest.approx([25, 10])
+    assert [model["layers"][0]["name"], model["kinds"][0]["name"]] == ["heavy", "heavy"]
+    assert [layer["change_us"] for layer in model["layers"][:2]] == pytest.approx([300, 0])
+    assert text(runner, net(), after, "--fail-above", "11%").startswith(
+        "## net: 10.0% more time, apart from a uniform shift of +25.0%"
+    )
+
+
+def test_a_uniform_shift_fails_only_the_absolute_gate(runner):
+    assert diff(runner, net(), net(speed=1.3), "--fail-above", "5%")["models"][0]["verdict"] == "unchanged"
+    (model,) = diff(runner, net(), net(speed=1.3), "--fail-above", "5%", "--absolute", status=1)["models"]
+    assert (model["change_percent"], model["shift_removed"]) == (pytest.approx(30), False)
+
+
+def test_a_large_change_within_the_noise_passes(runner):
+    before, after = net(noise=0.8, steps=6), net(LAYERS | {"heavy": 1500}, noise=0.8, steps=6, seed=1)
+    (model,) = diff(runner, before, after, "--fail-above", "5%")["models"]
+    assert model["change_percent"] > 5
+    assert model["interval_us"][0] < 0 < model["interval_us"][1]
+    assert "could be noise" in text(runner, before, after, "--fail-above", "5%")
+
+
+def test_intervals_hold_the_true_change(runner):
+    held = 0
+    for seed in range(20):
+        after = net(LAYERS | {"heavy": 1300}, speed=0.8, noise=0.1, seed=100 + seed)
+        (model,) = diff(runner, net(noise=0.1, seed=seed), after)["models"]
+        low, high = model["interval_us"]
+        assert 0 < low < high < 600
+        held += low < 300 < high
+    assert held >= 18
+
+
+def test_a_gain_never_fails(runner):
+    assert diff(runner, net(), net(LAYERS | {"heavy": 500}), "--fail-above", "0%")["models"][0]["verdict"] == "faster"
+
+
+def test_added_and_removed_layers(runner):
+    before, after = net(LAYERS | {"old": 200}), net(LAYERS | {"new": 500})
+    (model,) = diff(runner, before, after)["models"]
+    assert [(row["name"], row["status"], row["change_us"], row["flops"]) for row in model["layers"][:2]] == [
+        ("new", "added", 500, {"before": 0, "after": 1024}),
+        ("old", "removed", -200, {"before": 1024, "after": 0}),
+    ]
+    assert "1 layer removed: old." in text(runner, before, after)
+
+
+def test_more_work_is_not_taken_for_a_slower_machine(runner):
+    result = diff(runner, net(), net(speed=2, rows=8), "--fail-above", "5%", status=1)
+    assert codes(result) == {"shapes_differ", "no_shift"}
+    assert result["models"][0]["flops"] == {"before": 21 * 1024, "after": 21 * 2048}
+
+
+def test_changed_kernels_and_machines(runner):
+    def on_gpu(device, *kernels):
+        trace = Trace().add("gpu_device", name=device)
+        with trace.span("net"), trace.span("fc"):
+            for name in kernels:
+                trace.launch((trace.now, trace.now + 10), name=name).wait(10)
+        return trace
+
+    result = diff(runner, on_gpu("NVIDIA A100", "gemm", "bias"), on_gpu("NVIDIA H100", "gemm", "gemm"))
+    (model,) = result["models"]
+    assert {kernel["name"]: list(kernel["calls"].values()) for kernel in model["kernels"]} == {
+        "gemm": [1, 2],
+        "bias": [1, 0],
+    }
+    assert {layer["name"]: layer["kernels_removed"] for layer in model["layers"]} == {"net": [], "fc": ["bias"]}
+    assert "machines_differ" in codes(result)
+
+
+def test_a_report_compares_as_its_recording_does(runner):
+    before, after = net(noise=0.1), net(LAYERS | {"heavy": 1300}, noise=0.1, seed=1)
+    (expected,) = diff(runner, before, after)["models"]
+    runner("report", "before.jsonl", "--format", "json", "-o", "before.json")
+    (model,) = json.loads(runner("diff", "before.json", "after.jsonl", "--format", "json").stdout)["models"]
+    assert model["interval_us"] == pytest.approx(expected["interval_us"])
+
+
+@pytest.mark.parametrize(
+    "name", ["armnn.txt", "kineto.json", "nsight.csv", "onnxruntime.json", "paddle.txt", "tensorrt.json", "xsp.md"]
+)
+def test_another_tools_file_is_the_same_as_itself(runner, name):
+    result = json.loads(runner("diff", SAMPLES / name, SAMPLES / name, "--format", "json", "--fail-above", "0%").stdout)
+    assert {layer["change_us"] for model in result["models"] for layer in model["layers"]} == {0}
+
+
+@pytest.mark.skipif(not FLAMEGRAPH.exists(), reason="needs Debian's libdevel-nytprof-perl")
+def test_flamegraph_draws_the_differential_stacks(runner):
+    folded = text(runner, net(), net(LAYERS | {"heavy": 1300}), "--format", "folded")
+    assert "net;heavy;aten::linear 1000000 1300000\n" in folded
+    drawn = subprocess.run(["perl", FLAMEGRAPH], input=folded.encode(), capture_output=True, check=True)
+    assert (drawn.stderr, b"aten::linear (1,300,000 samples, 39.39%; +9.09%)" in drawn.stdout) == (b"", True)
+
+
+def test_the_picture_colours_what_changed(runner):
+    after = net(LAYERS | {"heavy": 1300, "small.0": 50}, speed=2)
+    picture = ElementTree.fromstring(text(runner, net(), after, "--format", "svg"))
+    frames = [frame for frame in picture.iter(SVG + "svg") if "frame" in frame.get("class", "")]
+    colours = {frame[0].text.splitlines()[0]: frame.get("class").split()[1] for frame in frames}
+    assert [colours[name] for name in ("heavy", "small.0", "small.1")] == ["slower2", "faster2", "same"]
+
+
+def test_names_stay_text(runner):
+    pair = hostile_net(), hostile_net(200)
+    assert {layer["name"] for layer in diff(runner, *pair)["models"][0]["layers"]} > set(HOSTILE_NAMES)
+    for sides in (pair, (Trace().call("<i>net</i> 3", 5), pair[1])):
+        page = ElementTree.fromstring(f"<page>{MarkdownIt().enable('table').render(text(runner, *sides))}</page>")
+        assert not {element.tag for element in page.iter()} & {"b", "i", "em", "a", "img"}
+        assert set(HOSTILE_NAMES[:8]) < {cell.text for cell in page.iter("td")}
+    titles = ElementTree.fromstring(text(runner, *pair, "--format", "svg")).iter(SVG + "title")
+    assert {title.text.splitlines()[0] for title in titles} > {name.replace("\n", " ") for name in HOSTILE_NAMES}
+    assert len(text(runner, *pair, "--format", "folded").splitlines()) == 2 * len(HOSTILE_NAMES)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.jsonl"], "give two inputs"),
+        (["a.jsonl", "--run", "true"], "give two inputs"),
+        (["a.jsonl", "missing"], "missing"),
+        (["a.jsonl", "a.jsonl", "--fail-above", "0.05"], "a percentage"),
+        (["a.jsonl", "a.jsonl", "--fail-above", "nan%"], "from 0% up"),
+        (["a.jsonl", "a.jsonl", "-o", "a.jsonl"], "would be lost"),
+        (["a.jsonl", SAMPLES / "stacks.folded"], "has no steps"),
+        (["--run", "echo out of memory >&2; exit 3", "--run", "true"], "out of memory"),
+        (["--run", "true", "--run", "true"], "has no steps"),
+        (["--run", "true", "--run", "true", "-o", "no/where.md"], "no such folder"),
+    ],
+)
+def test_errors(runner, arguments, message):
+    net().save(runner.folder, "a.jsonl")
+    assert message in runner.error("diff", *arguments)
+
+
+@pytest.fixture
+def sleeper(runner):
+    """Gives a command whose one layer sleeps, and that logs its turn."""
+    (runner.folder / "it's a $program.py").write_text(
+        "import sys, time, layerprof\n"
+        "open('turns', 'a').write(sys.argv[1])\n"
+        "for _ in range(4):\n"
+        "    with layerprof.layer('net'), layerprof.layer('nap'):\n"
+        "        time.sleep(float(sys.argv[2]))\n"
+    )
+    path = f"PYTHONPATH=$PYTHONPATH:{ROOT}/collectors/python/package "
+    return lambda *arguments: path + shlex.join([sys.executable, "it's a $program.py", *map(str, arguments)])
+
+
+def test_commands_take_turns_and_are_compared_absolutely(runner, sleeper):
+    commands = "--run", sleeper("a", 0.001), "--run", sleeper("b", 0.1)
+    result = json.loads(runner("diff", *commands, "--rounds", 4, "--fail-above", "5%", "--format", "json", status=1).stdout)
+    (model,) = result["models"]
+    assert (runner.folder / "turns").read_text() == "abbaabba"
+    assert (result["rounds"], model["uniform_shift_percent"], model["layers"][0]["name"]) == (4, None, "nap")
+    assert model["after_us"] >= 100_000
+    assert not runner.out.exists()
+
+
+def test_model_files_are_compared_by_their_bare_steps(runner):
+    onnx_models.linear(runner.folder)
+    command = f"net.onnx --steps 40 --threads 1 --runtime {onnx_models.LIBRARY} --batch"
+    output = runner("diff", "--run", f"{command} 1", "--run", f"{command} 4096", "--rounds", 2, "--format", "json")
+    (model,) = json.loads(output.stdout)["models"]
+    assert model["flops"]["after"] == 4096 * model["flops"]["before"]
+    assert model["unprofiled"]["before_us"] > 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_rounds_and_leaves_nothing(runner, sleeper, number):
+    (runner.folder / "tmp").mkdir()
+    command = ["env", f"TMPDIR={runner.folder}/tmp", LAYERPROF, "diff", *["--run", sleeper("a", 100)] * 2]
+    with subprocess.Popen(command, cwd=runner.folder, stdout=subprocess.PIPE) as process:
+        while not (runner.folder / "turns").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert (process.wait(60), process.stdout.read()) == (-number, b"")
+    assert list((runner.folder / "tmp").iterdir()) == []

@@ -37,7 +37,7 @@ struct Evidence {
   Activity fallback_convs;  // on PyTorch's own kernels, which unfold their input; a 1×1 one need not, and loses nothing
   double float64_convs_ns = 0;  // a part of those
   Activity unfused_attention;
-  double freed_bytes = 0;   // allocated and freed within the step
+  double freed_bytes = 0;  // allocated and freed within the step
   double largest_allocation_bytes = 0;
   bool training_mode = false;  // dropout or batch statistics were on
   bool quantized = false;

@@ -58,10 +58,10 @@ std::optional<Finding> idle_matrix_units(const Symptoms& symptoms) {
       .code = "float32",
       .title = fmt::format("Multiply in {}, for which {} idle", type,
                            model.gpu ? "the tensor cores are" : narrow->instructions + " is"),
-      .evidence = fmt::format("{} ({}) are bound by float32 arithmetic, whose peak is {}; that of {} is {}.",
-                              counted(layers.calls, "layer"), duration_text(layers.duration_ns),
-                              scaled_text(wide->flops_per_s, "FLOP/s"), type,
-                              scaled_text(narrow->flops_per_s, "FLOP/s")),
+      .evidence =
+          fmt::format("{} ({}) are bound by float32 arithmetic, whose peak is {}; that of {} is {}.",
+                      counted(layers.calls, "layer"), duration_text(layers.duration_ns),
+                      scaled_text(wide->flops_per_s, "FLOP/s"), type, scaled_text(narrow->flops_per_s, "FLOP/s")),
       .change = fmt::format("It keeps 2 or 3 significant digits, so check the model's accuracy.{}",
                             model.gpu && is_pytorch(model) && peak_of(model, DType::tfloat32)
                                 ? " torch.set_float32_matmul_precision(\"high\") is a smaller step."
@@ -122,7 +122,7 @@ std::optional<Finding> copies(const Symptoms& symptoms) {
       .evidence = fmt::format("{} of the step goes to {} with no arithmetic, most in {}.",
                               percent_text(seen.copies.duration_ns, symptoms.model.duration_ns),
                               counted(seen.copies.calls, "operator"), largest(seen.copies.places_ns)),
-      .change = is_most(seen.casts_ns)   ? "Most change a type. Convert weights once, as autocast does not across steps."
+      .change = is_most(seen.casts_ns) ? "Most change a type. Convert weights once, as autocast does not across steps."
                 : is_most(seen.joins_ns) ? "Most are torch.cat. Write into a buffer that is made once, as a static "
                                            "cache does."
                                          : "Look there for .clone(), .contiguous(), and .reshape() of a transposed "

@@ -24,14 +24,13 @@ StepCutter::StepCutter(const std::optional<std::string>& step_name, Handlers han
     : step_name_(step_name), handlers_(std::move(handlers)) {}
 
 void StepCutter::operator()(const Event& event) {
-  std::visit(
-      Overloaded{[&](const Thread& thread) { select(thread); }, [&](const Import& source) { add_source(source); },
-                 [&](const Begin& fields) { begin(fields); }, [&](const End& fields) { end(fields); },
-                 [&](const Allocation& fields) { allocate(fields); },
-                 [&](const Release& fields) { release(fields.address); }, [&](const Usage& usage) { sample(usage); },
-[&](const Flow& flow) { follow(flow); },
-                 [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
-      event);
+  std::visit(Overloaded{[&](const Thread& thread) { select(thread); },
+                        [&](const Import& source) { add_source(source); }, [&](const Begin& fields) { begin(fields); },
+                        [&](const End& fields) { end(fields); }, [&](const Allocation& fields) { allocate(fields); },
+                        [&](const Release& fields) { release(fields.address); },
+                        [&](const Usage& usage) { sample(usage); }, [&](const Flow& flow) { follow(flow); },
+                        [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
+             event);
 }
 
 void StepCutter::select(const Thread& thread) {

@@ -89,13 +89,14 @@ std::optional<Finding> unused_cores(const Symptoms& symptoms) {
     }
   }
   if (parallel_ns < min_share * model.duration_ns) return std::nullopt;
-  return Finding{.code = "unused_cores",
-                 .title = fmt::format("Use more than {} of the {} cores", *model.threads, cores),
-                 .evidence = fmt::format("{} of the step is in products and convolutions that are long enough to share.",
-                                         percent_text(parallel_ns, model.duration_ns)),
-                 .change = "Unless other work needs those cores. The saving is that of twice the threads.",
-                 .snippet = thread_setting(model, 2 * *model.threads),
-                 .estimated_saving_ns = saving_of_doubling * parallel_ns};
+  return Finding{
+      .code = "unused_cores",
+      .title = fmt::format("Use more than {} of the {} cores", *model.threads, cores),
+      .evidence = fmt::format("{} of the step is in products and convolutions that are long enough to share.",
+                              percent_text(parallel_ns, model.duration_ns)),
+      .change = "Unless other work needs those cores. The saving is that of twice the threads.",
+      .snippet = thread_setting(model, 2 * *model.threads),
+      .estimated_saving_ns = saving_of_doubling * parallel_ns};
 }
 
 }  // namespace layerprof

@@ -30,7 +30,9 @@ Json layer_change_json(const LayerChange& layer) {
   Json json{{"name", layer.name},
             {"type", layer.either().type},
             {"kind", layer.either().kind},
-            {"status", !layer.layers[before] ? "added" : !layer.layers[after] ? "removed" : "kept"}};
+            {"status", !layer.layers[before]  ? "added"
+                       : !layer.layers[after] ? "removed"
+                                              : "kept"}};
   json.update(time_json(layer.time));
   json.update(work_change_json(layer.work));
   json.update({{"kernels_removed", layer.only_kernels[before]}, {"kernels_added", layer.only_kernels[after]}});

@@ -51,7 +51,8 @@ std::string remarks(const LayerChange& layer) {
   add_work(layer.work, parts);
   for (const Side side : both_sides) {
     if (!layer.only_kernels[side].empty())
-      parts.push_back(fmt::format("{} {}", side == before ? "no longer" : "now", fmt::join(layer.only_kernels[side], ", ")));
+      parts.push_back(
+          fmt::format("{} {}", side == before ? "no longer" : "now", fmt::join(layer.only_kernels[side], ", ")));
   }
   return clipped(fmt::format("{}", fmt::join(parts, "; ")), 2 * max_name_bytes);
 }
@@ -73,9 +74,9 @@ std::span<const Item> first_rows(const std::vector<Item>& items) {
 }
 
 void add_layers(const ModelChange& change, Document& document) {
-  Table table{change.layers.size() > max_rows
-                  ? fmt::format("By layer: the {} largest changes of {}", max_rows, count_text(static_cast<double>(change.layers.size())))
-                  : "By layer",
+  Table table{change.layers.size() > max_rows ? fmt::format("By layer: the {} largest changes of {}", max_rows,
+                                                            count_text(static_cast<double>(change.layers.size())))
+                                              : "By layer",
               {"Layer", "Kind", "Before", "After", "Change", "95% interval", "Of its time", "Also"}};
   for (const auto& layer : first_rows(change.layers)) {
     table.rows.emplace_back(time_cells(layer.name, {clipped(layer.either().kind, max_name_bytes)}, layer.time))
@@ -90,7 +91,8 @@ void add_layers(const ModelChange& change, Document& document) {
       if (is_listed(layer) && ++count <= max_rows) names.push_back(clipped(layer.name, max_name_bytes));
     }
     if (count > 0)
-      lists.push_back(fmt::format("{} {}: {}{}", counted(count, "layer"), title, fmt::join(names, ", "), count > max_rows ? ", …" : "."));
+      lists.push_back(fmt::format("{} {}: {}{}", counted(count, "layer"), title, fmt::join(names, ", "),
+                                  count > max_rows ? ", …" : "."));
   };
   list("added", [](const LayerChange& layer) { return !layer.layers[before]; });
   list("removed", [](const LayerChange& layer) { return !layer.layers[after]; });
@@ -103,7 +105,8 @@ void add_kinds(const ModelChange& change, Document& document) {
   Table table{"By kind of layer", {"Kind", "Layers", "Before", "After", "Change", "95% interval", "Of its time"}};
   for (const auto& [name, layers, time] : first_rows(change.kinds)) {
     const Sides<std::string> counts{count_text(layers[before]), count_text(layers[after])};
-    table.rows.push_back(time_cells(name, Cell::figure(layers[before] == layers[after] ? counts[after] : arrow(counts)), time));
+    table.rows.push_back(
+        time_cells(name, Cell::figure(layers[before] == layers[after] ? counts[after] : arrow(counts)), time));
   }
   document.add_section(std::move(table), 3);
 }
@@ -121,18 +124,21 @@ void add_kernels(const ModelChange& change, Document& document) {
 std::string verdict_text(const ModelChange& change) {
   constexpr double notable_shift = 0.02;
   const bool is_shifted = change.removes_shift && std::abs(change.shift.value_or(1) - 1) >= notable_shift;
-  const std::string shift = is_shifted ? fmt::format("a uniform shift of {}", signed_percent(change.shift.value_or(1) - 1)) : "";
+  const std::string shift =
+      is_shifted ? fmt::format("a uniform shift of {}", signed_percent(change.shift.value_or(1) - 1)) : "";
   if (change.verdict == Verdict::unchanged)
     return is_shifted ? "no change beyond the noise and " + shift : "no change beyond the noise";
   return fmt::format("{:.1f}% {}{}", 100 * std::abs(change.judged().share().value_or(0)),
-                     change.verdict == Verdict::slower ? "more time" : "less time", is_shifted ? ", apart from " + shift : "");
+                     change.verdict == Verdict::slower ? "more time" : "less time",
+                     is_shifted ? ", apart from " + shift : "");
 }
 
 std::vector<std::string> summary_lines(const Comparison& comparison, const ModelChange& change) {
   const TimeChange& step = change.step;
   std::vector<std::string> lines;
   if (change.bare)
-    lines.push_back(fmt::format("Bare steps: {}, {}.", times_text(change.bare->duration_ns), change_text(*change.bare)));
+    lines.push_back(
+        fmt::format("Bare steps: {}, {}.", times_text(change.bare->duration_ns), change_text(*change.bare)));
   const char* subject = change.bare ? "As profiled" : "A step";
   if (change.removes_shift) {
     lines.push_back(fmt::format("{}: {}, {}.", subject, times_text(step.duration_ns),
@@ -142,7 +148,8 @@ std::vector<std::string> summary_lines(const Comparison& comparison, const Model
     lines.push_back(fmt::format("Without it: {}.", change_text(step)));
   } else {
     lines.push_back(fmt::format("{}: {}, {}.", subject, times_text(step.duration_ns), change_text(step)));
-    if (change.shift) lines.push_back(fmt::format("That includes a uniform shift of {}.", signed_percent(*change.shift - 1)));
+    if (change.shift)
+      lines.push_back(fmt::format("That includes a uniform shift of {}.", signed_percent(*change.shift - 1)));
   }
   std::vector<std::string> work;
   add_work(change.work, work);

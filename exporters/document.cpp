@@ -69,16 +69,16 @@ void write_table_as_html(const Table& table, std::ostream& out) {
 }  // namespace
 
 void write_markdown(const Document& document, std::ostream& out) {
-  const Overloaded write{
-      [&](const Heading& heading) {
-        out << std::string(heading.level, '#') << ' ' << markdown_text(heading.text) << '\n';
-      },
-      [&](const Paragraph& paragraph) { out << markdown_text(paragraph.text) << '\n'; },
-      [&](const std::vector<Bullet>& bullets) {
-        for (const auto& [text, is_ours] : bullets) out << "- " << (is_ours ? text : markdown_text(text)) << '\n';
-      },
-      [&](const Advice& advice) { write_advice_as_markdown(advice, out); },
-      [&](const Table& table) { write_markdown(table, out); }};
+  const Overloaded write{[&](const Heading& heading) {
+                           out << std::string(heading.level, '#') << ' ' << markdown_text(heading.text) << '\n';
+                         },
+                         [&](const Paragraph& paragraph) { out << markdown_text(paragraph.text) << '\n'; },
+                         [&](const std::vector<Bullet>& bullets) {
+                           for (const auto& [text, is_ours] : bullets)
+                             out << "- " << (is_ours ? text : markdown_text(text)) << '\n';
+                         },
+                         [&](const Advice& advice) { write_advice_as_markdown(advice, out); },
+                         [&](const Table& table) { write_markdown(table, out); }};
   for (const auto& block : document.blocks) {
     std::visit(write, block);
     out << '\n';

@@ -1,4 +1,5 @@
-// Every way to write a Profile, a Comparison or a timeline. They format and nothing more: no figure is first worked out here.
+// Every way to write a Profile, a Comparison or a timeline. They format and nothing more: no figure is first worked out
+// here.
 #pragma once
 
 #include <ostream>

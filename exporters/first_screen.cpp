@@ -16,8 +16,9 @@ void add_findings(const std::vector<Finding>& findings, Heading heading, std::st
   if (findings.empty()) return;
   document.add(std::move(heading));
   document.add(Advice{findings, per});
-  document.add(Paragraph{fmt::format("Savings are estimates from this one run{}. Confirm a change with layerprof diff --run.",
-                                     findings.size() > 1 ? ", and they overlap" : "")});
+  document.add(
+      Paragraph{fmt::format("Savings are estimates from this one run{}. Confirm a change with layerprof diff --run.",
+                            findings.size() > 1 ? ", and they overlap" : "")});
 }
 
 Table kinds_summary(const Model& model) {

@@ -111,8 +111,11 @@ class Flame {
     return fmt::format(
         "<svg class=\"frame {}{}\" x=\"{:.5f}%\" y=\"{}\" width=\"{:.5f}%\" height=\"{}\"{}><title>{}\n{}</title>"
         "<rect width=\"100%\" height=\"100%\"/><text x=\"4\" y=\"13\">{}</text></svg>\n",
-        style.classes, share < 0.0005 ? " thin" : share < 0.012 ? " mute" : "", 100 * left,
-        legend_height + row * row_height, 100 * share, row_height - 1,
+        style.classes,
+        share < 0.0005  ? " thin"
+        : share < 0.012 ? " mute"
+                        : "",
+        100 * left, legend_height + row * row_height, 100 * share, row_height - 1,
         node.layer_index == 0 ? "" : fmt::format(" data-layer=\"{}\"", node.layer_index),
         markup_text(clipped(node.name, max_name_bytes)), markup_text(style.details),
         markup_text(clipped(std::string(name_below(node.name, outer.name)), max_name_bytes)));

@@ -68,7 +68,8 @@ void write_folded(const Comparison& comparison, std::ostream& out) {
     Sides<Rounder> round;
     for (const auto& [stack, weights] : lines) {
       const Sides<double> whole{round[before](weights[before]), round[after](weights[after])};
-      if (whole[before] + whole[after] > 0) out << fmt::format("{} {:.0f} {:.0f}\n", stack, whole[before], whole[after]);
+      if (whole[before] + whole[after] > 0)
+        out << fmt::format("{} {:.0f} {:.0f}\n", stack, whole[before], whole[after]);
     }
   }
 }

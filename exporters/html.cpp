@@ -38,16 +38,17 @@ Json facts_json(const Model& model, const Layer& layer) {
   const Amounts amounts = amounts_of(layer);
   const auto scaled = [](const char* unit) { return [=](double value) { return scaled_text(value, unit); }; };
   const auto& roof = layer.roof;
-  return {duration_text(layer.duration_ns) + ", " + percent_text(layer.duration_ns, model.duration_ns),
-          known(layer.gpu_ns, duration_text),
-          model.has_steps() ? Json(duration_text(layer.spread.p95_ns)) : Json(),
-          known(amounts.flops, scaled("FLOP")),
-          known(amounts.bytes(), scaled("B")),
-          known(layer.gflops_per_s, [](double rate) { return scaled_text(1e9 * rate, "FLOP/s"); }),
-          roof ? Json(std::string(name_of(roof->bound)) + (roof->cause.empty() ? "" : " (" + roof->cause + ')')) : Json(),
-          roof ? Json(percent_text(roof->roofline_ns, roof->attained_ns)) : Json(),
-          roof ? Json(duration_text(roof->gain_ns)) : Json(),
-          known(layer.output_shape, shape_text)};
+  return {
+      duration_text(layer.duration_ns) + ", " + percent_text(layer.duration_ns, model.duration_ns),
+      known(layer.gpu_ns, duration_text),
+      model.has_steps() ? Json(duration_text(layer.spread.p95_ns)) : Json(),
+      known(amounts.flops, scaled("FLOP")),
+      known(amounts.bytes(), scaled("B")),
+      known(layer.gflops_per_s, [](double rate) { return scaled_text(1e9 * rate, "FLOP/s"); }),
+      roof ? Json(std::string(name_of(roof->bound)) + (roof->cause.empty() ? "" : " (" + roof->cause + ')')) : Json(),
+      roof ? Json(percent_text(roof->roofline_ns, roof->attained_ns)) : Json(),
+      roof ? Json(duration_text(roof->gain_ns)) : Json(),
+      known(layer.output_shape, shape_text)};
 }
 
 constexpr std::array fact_names{"Own time", "On the GPU", "p95",         "Flops", "Bytes",
@@ -122,7 +123,8 @@ void write_html_report(const Profile& profile, std::ostream& out) {
       fmt::arg("run", html_of(has_only_stacks ? summary::of_stacks(profile) : summary::of_run(profile))),
       fmt::arg("caveats", has_only_stacks ? "" : html_of(summary::caveats(profile))),
       fmt::arg("data", page_data(profile)),
-      fmt::arg("script", joined_files({"elements.js", "flame.js", "charts.js", "tables.js", "details.js", "report.js"})));
+      fmt::arg("script",
+               joined_files({"elements.js", "flame.js", "charts.js", "tables.js", "details.js", "report.js"})));
 }
 
 }  // namespace layerprof

@@ -28,9 +28,7 @@ std::string markup_text(std::string_view text) {
   return escaped;
 }
 
-std::string_view page_file(std::string_view name) {
-  return std::ranges::find(page_files, name, &PageFile::name)->text;
-}
+std::string_view page_file(std::string_view name) { return std::ranges::find(page_files, name, &PageFile::name)->text; }
 
 std::string_view name_below(std::string_view name, std::string_view outer) {
   if (outer.empty() || name.size() <= outer.size() || !name.starts_with(outer)) return name;

@@ -51,7 +51,9 @@ std::vector<ComputePeak> ceilings_of(const Model& model) {
   std::vector<ComputePeak> ceilings;
   const auto add = [&](auto&& is_wanted) {
     for (const auto& peak : model.peaks->compute) {
-      const auto is_apart = [&](auto& other) { return std::abs(std::log(other.flops_per_s / peak.flops_per_s)) > 0.05; };
+      const auto is_apart = [&](auto& other) {
+        return std::abs(std::log(other.flops_per_s / peak.flops_per_s)) > 0.05;
+      };
       if (is_wanted(peak.dtype) && is_drawable(peak.flops_per_s) && std::ranges::all_of(ceilings, is_apart))
         ceilings.push_back(peak);
     }
@@ -97,8 +99,8 @@ class Plot {
   }
 
   void text(std::string_view style, double x, double y, std::string_view words, double degrees = 0) {
-    out_ += fmt::format(R"svg(<text class="{}" transform="translate({:.1f} {:.1f}) rotate({:.1f})">{}</text>)svg", style,
-                        x, y, degrees, markup_text(words));
+    out_ += fmt::format(R"svg(<text class="{}" transform="translate({:.1f} {:.1f}) rotate({:.1f})">{}</text>)svg",
+                        style, x, y, degrees, markup_text(words));
     out_ += '\n';
   }
 
@@ -149,7 +151,8 @@ class Plot {
       const auto words = fmt::format("{} {}", roof.dtype == DType::unknown ? "peak" : name_of(roof.dtype),
                                      scaled_text(roof.flops_per_s, "FLOP/s"));
       const double width = character_width * static_cast<double>(words.size()) + 4;
-      if (!label("ink halo", plot_right - width, y - 5, words)) label("ink halo", plot_right - 2.2 * width, y - 5, words);
+      if (!label("ink halo", plot_right - width, y - 5, words))
+        label("ink halo", plot_right - 2.2 * width, y - 5, words);
     }
   }
 
@@ -157,15 +160,17 @@ class Plot {
     constexpr std::size_t max_labels = 3;
     constexpr std::size_t max_label_bytes = 36;
     const double longest_ns = dots_.front().layer->duration_ns;
-    const auto radius = [&](const Dot& dot) { return std::max(16 * std::sqrt(dot.layer->duration_ns / longest_ns), 2.5); };
+    const auto radius = [&](const Dot& dot) {
+      return std::max(16 * std::sqrt(dot.layer->duration_ns / longest_ns), 2.5);
+    };
     for (const auto& dot : dots_) {
       const Layer& layer = *dot.layer;
-      out_ += fmt::format(
-          R"(<circle class="dot {}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}" data-layer="{}"><title>{})"
-          "\n{}: {}, {}, {} flops a byte</title></circle>\n",
-          colour_class(layer), x_(dot.intensity), y_(dot.flops_per_s), radius(dot), &layer - model_.layers.data() + 1,
-          markup_text(layer.name), markup_text(layer.kind), duration_text(layer.duration_ns),
-          scaled_text(dot.flops_per_s, "FLOP/s"), short_number(dot.intensity));
+      out_ += fmt::format(R"(<circle class="dot {}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}" data-layer="{}"><title>{})"
+                          "\n{}: {}, {}, {} flops a byte</title></circle>\n",
+                          colour_class(layer), x_(dot.intensity), y_(dot.flops_per_s), radius(dot),
+                          &layer - model_.layers.data() + 1, markup_text(layer.name), markup_text(layer.kind),
+                          duration_text(layer.duration_ns), scaled_text(dot.flops_per_s, "FLOP/s"),
+                          short_number(dot.intensity));
     }
     for (const auto& dot : std::span(dots_).first(std::min(dots_.size(), max_labels))) {
       const std::string name = ending_of(dot.layer->name, max_label_bytes);
@@ -221,13 +226,14 @@ Picture roofline_of(const Model& model) {
     return std::ranges::none_of(dots, [&](const Dot& dot) { return colour_class(*dot.layer) == meaning.first; });
   });
   Picture picture{.title = model.label + ": roofline", .height = height};
-  picture.caption = fmt::format("Area is time. These {} hold {} of it{}.{}", counted(static_cast<double>(dots.size()), "layer"),
-                                percent_text(shown_ns, model.duration_ns),
-                                dots.size() < model.layers.size() ? "; the others have hardly any flops, or unknown ones" : "",
-                                model.peaks ? "" : " The peaks are not known.");
-  picture.markup = fmt::format("<svg class=\"roofline\" viewBox=\"0 0 {0} {1}\" width=\"{0}\" height=\"{1}\">\n{2}{3}</svg>\n",
-                               roofline_width, height, legend(meanings, static_cast<int>(plot_left), 14),
-                               Plot(model, std::move(dots)).draw());
+  picture.caption =
+      fmt::format("Area is time. These {} hold {} of it{}.{}", counted(static_cast<double>(dots.size()), "layer"),
+                  percent_text(shown_ns, model.duration_ns),
+                  dots.size() < model.layers.size() ? "; the others have hardly any flops, or unknown ones" : "",
+                  model.peaks ? "" : " The peaks are not known.");
+  picture.markup = fmt::format(
+      "<svg class=\"roofline\" viewBox=\"0 0 {0} {1}\" width=\"{0}\" height=\"{1}\">\n{2}{3}</svg>\n", roofline_width,
+      height, legend(meanings, static_cast<int>(plot_left), 14), Plot(model, std::move(dots)).draw());
   return picture;
 }
 

@@ -13,7 +13,8 @@ void write_trace(const timeline::Source& source, std::ostream& out) {
   const Overloaded fields{
       [](const Track& track) {
         return fmt::format(R"("ph":"M","name":"{}_name","pid":{},"tid":{},"args":{{"name":{}}})",
-                           track.id == track.group ? "process" : "thread", track.group, track.id, json_text(track.name));
+                           track.id == track.group ? "process" : "thread", track.group, track.id,
+                           json_text(track.name));
       },
       [&](const SliceBegin& slice) {
         std::string text = fmt::format(R"("ph":"B",{},"cat":"{}","name":{})", at(slice.track, slice.time_ns),

@@ -42,9 +42,9 @@ std::string last_words(const fs::path& log) {
 int profile_once(const std::string& command, const fs::path& folder, const fs::path& log) {
   const std::string self = fs::canonical("/proc/self/exe");
   const bool is_model_file = command.substr(0, command.find(' ')).ends_with(".onnx");
-  const std::string script = is_model_file
-                                 ? R"(exec </dev/null >"$2" 2>&1; exec "$0" model -o "$1" )" + command
-                                 : R"(exec </dev/null >/dev/null 2>&1; exec "$0" run -o "$1" -- sh -c "exec >\"\$0\" 2>&1
+  const std::string script =
+      is_model_file ? R"(exec </dev/null >"$2" 2>&1; exec "$0" model -o "$1" )" + command
+                    : R"(exec </dev/null >/dev/null 2>&1; exec "$0" run -o "$1" -- sh -c "exec >\"\$0\" 2>&1
 $3" "$2")";
   sigset_t mask;
   sigprocmask(SIG_SETMASK, nullptr, &mask);
@@ -101,7 +101,8 @@ bool compare(const DiffRequest& request) {
     throw Error("give two inputs, as in: layerprof diff before/ after/; or two commands, each after --run");
   check_output(request.output, request.inputs);
   // It would otherwise be found wanting only after all the rounds.
-  if (const fs::path folder = fs::path(request.output.value_or("")).parent_path(); !folder.empty() && !fs::is_directory(folder))
+  if (const fs::path folder = fs::path(request.output.value_or("")).parent_path();
+      !folder.empty() && !fs::is_directory(folder))
     throw Error(fmt::format("cannot write {}: there is no such folder", *request.output));
   diff::Request wanted{.absolute = request.absolute};
   if (request.fail_above_percent) wanted.fail_above = *request.fail_above_percent / 100;

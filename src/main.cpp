@@ -141,11 +141,13 @@ CLI::App* add_report(CLI::App& app, ReportRequest& request) {
 
 CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
   auto* command = app.add_subcommand("diff", "Compare two runs or profiles: layerprof diff before/ after/");
-  command->add_option("inputs", request.inputs, "Before and after: each a run's folder, a profile, or a folder of them");
+  command->add_option("inputs", request.inputs,
+                      "Before and after: each a run's folder, a profile, or a folder of them");
   auto* commands = command->add_option("--run", request.commands, "Twice, in place of inputs: commands to run in turns")
                        ->type_name("COMMAND")
                        ->allow_extra_args(false);
-  add_optional(*command, "--rounds", request.rounds, "Runs of each command (default: 6 to 20, until the answer is clear)")
+  add_optional(*command, "--rounds", request.rounds,
+               "Runs of each command (default: 6 to 20, until the answer is clear)")
       ->type_name("N")
       ->check(CLI::Range(2, 1000).description(""))
       ->needs(commands);

@@ -22,7 +22,8 @@ std::vector<PictureLink> write_pictures(const Profile& profile, const std::files
   std::vector<PictureLink> links;
   const auto add = [&](const char* title, std::string_view name, void (*write)(const Profile&, std::ostream&)) {
     const std::string file = prefix + std::string(name);
-    if (write_signed_file(folder / file, [&](std::ostream& out) { write(profile, out); })) links.push_back({title, file});
+    if (write_signed_file(folder / file, [&](std::ostream& out) { write(profile, out); }))
+      links.push_back({title, file});
   };
   if (has_roofline(profile)) add("Roofline", roofline_file, write_roofline);
   if (!profile.models.empty() || profile.has_only_stacks()) add("Flame graph", flame_file, write_flame_graph);

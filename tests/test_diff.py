@@ -200,7 +200,9 @@ def sleeper(runner):
 
 def test_commands_take_turns_and_are_compared_absolutely(runner, sleeper):
     commands = "--run", sleeper("a", 0.001), "--run", sleeper("b", 0.1)
-    result = json.loads(runner("diff", *commands, "--rounds", 4, "--fail-above", "5%", "--format", "json", status=1).stdout)
+    result = json.loads(
+        runner("diff", *commands, "--rounds", 4, "--fail-above", "5%", "--format", "json", status=1).stdout
+    )
     (model,) = result["models"]
     assert (runner.folder / "turns").read_text() == "abbaabba"
     assert (result["rounds"], model["uniform_shift_percent"], model["layers"][0]["name"]) == (4, None, "nap")

@@ -137,7 +137,8 @@ def test_fusion(runner, names, size, found):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "bfloat16_peak", "found"), [("float32", 16e11, True), ("float32", 1e11, False), ("bfloat16", 16e11, False)]
+    ("dtype", "bfloat16_peak", "found"),
+    [("float32", 16e11, True), ("float32", 1e11, False), ("bfloat16", 16e11, False)],
 )
 def test_float32(runner, dtype, bfloat16_peak, found):
     compute = [

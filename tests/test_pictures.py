@@ -119,7 +119,9 @@ def test_the_flame_graph_zooms_and_searches(show, form):
     tab = show(net(), form=form)
 
     def share(layer):
-        return tab.evaluate("at => parseFloat(document.querySelector(`.frame[data-layer='${at}']`).getAttribute('width'))", layer)
+        return tab.evaluate(
+            "at => parseFloat(document.querySelector(`.frame[data-layer='${at}']`).getAttribute('width'))", layer
+        )
 
     assert share(3) == pytest.approx(60)
     tab.click(".frame[data-layer='2']")

@@ -60,7 +60,9 @@ def test_layers_operators_kernels_and_arrows(runner):
 
 def test_counters(runner):
     trace = Trace().call("net", 300).add("cpu_counter", id=1, name="page-faults")
-    trace.event("cpu_run", start_us=0, end_us=300, pid=1, tid=1).event("cpu_run", start_us=100, end_us=200, pid=1, tid=2)
+    trace.event("cpu_run", start_us=0, end_us=300, pid=1, tid=1).event(
+        "cpu_run", start_us=100, end_us=200, pid=1, tid=2
+    )
     trace.add("cpu_hits", counter=1, times_ns=[110_000, 120_000], pid=1, tid=1)
     counters = Timeline(runner, trace.save(runner.folder)).counters
     assert (counters["Running threads"], counters["page-faults a ms"]) == ([1, 2, 1, 0], [20, 0])

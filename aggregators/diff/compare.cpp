@@ -26,7 +26,9 @@ WorkChange work_change(const Sides<const Item*>& items) {
 }
 
 // Short names are numbered as they come, so the same kernel may have another in each run.
-std::string_view stem_of(const Kernel& kernel) { return std::string_view(kernel.name).substr(0, kernel.name.rfind(" #")); }
+std::string_view stem_of(const Kernel& kernel) {
+  return std::string_view(kernel.name).substr(0, kernel.name.rfind(" #"));
+}
 
 std::set<std::string_view> kernels_of(const Layer& layer) {
   std::set<std::string_view> names;

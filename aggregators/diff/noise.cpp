@@ -24,7 +24,8 @@ double mean_ns(const Group& group, Side side) {
 
 std::vector<double> samples_ns(const Group& group, Side side, std::size_t count) {
   std::vector<double> sums_ns(count);
-  for (const Row* row : group[side]) std::ranges::transform(sums_ns, row->samples_ns[side], sums_ns.begin(), std::plus());
+  for (const Row* row : group[side])
+    std::ranges::transform(sums_ns, row->samples_ns[side], sums_ns.begin(), std::plus());
   return sums_ns;
 }
 
@@ -33,10 +34,9 @@ bool does_same_work(const Row& row) {
   const Layer& old_layer = *row.layers[before];
   const Layer& new_layer = *row.layers[after];
   const auto is_near = [](double a, double b) { return std::abs(a - b) <= 0.02 * std::max(a, b); };
-  return is_near(old_layer.calls, new_layer.calls) &&
-         (!old_layer.work || !new_layer.work ||
-          (is_near(old_layer.work->flops, new_layer.work->flops) &&
-           is_near(old_layer.work->bytes(), new_layer.work->bytes())));
+  return is_near(old_layer.calls, new_layer.calls) && (!old_layer.work || !new_layer.work ||
+                                                       (is_near(old_layer.work->flops, new_layer.work->flops) &&
+                                                        is_near(old_layer.work->bytes(), new_layer.work->bytes())));
 }
 
 }  // namespace

@@ -24,7 +24,10 @@ struct Trait {
 };
 
 constexpr auto traits = std::to_array<Trait>(
-    {{"machines_differ", "The devices", [](const Model& model) -> std::string { return model.gpu ? "GPU" : model.on_cpu ? "CPU" : ""; }},
+    {{"machines_differ", "The devices",
+      [](const Model& model) -> std::string { return model.gpu      ? "GPU"
+                                                     : model.on_cpu ? "CPU"
+                                                                    : ""; }},
      {"machines_differ", "The machines", machine_of},
      {"threads_differ", "The thread counts",
       [](const Model& model) { return model.threads && !model.gpu ? std::to_string(*model.threads) : ""; }},
@@ -55,11 +58,12 @@ void warn_of_noise(const ModelChange& change, bool absolute, double fault_time_n
                                           "the change includes any in the machine's speed."});
   }
   if (std::abs(fault_time_ns) > notable_fault_share * change.model(before).duration_ns) {
-    add(notes, {"faults_differ",
-                fmt::format("{}: page faults take about {} {} a step. That varies by the luck of each process's heap, so "
-                            "it widens the intervals. MALLOC_TRIM_THRESHOLD_=1073741824 "
-                            "MALLOC_MMAP_THRESHOLD_=33554432 steadies it.",
-                            model.label, duration_text(std::abs(fault_time_ns)), fault_time_ns > 0 ? "more" : "less")});
+    add(notes,
+        {"faults_differ",
+         fmt::format("{}: page faults take about {} {} a step. That varies by the luck of each process's heap, so "
+                     "it widens the intervals. MALLOC_TRIM_THRESHOLD_=1073741824 "
+                     "MALLOC_MMAP_THRESHOLD_=33554432 steadies it.",
+                     model.label, duration_text(std::abs(fault_time_ns)), fault_time_ns > 0 ? "more" : "less")});
   }
   for (const Side side : both_sides) {
     if (std::ssize(change.model(side).layers.front().blocks_ns) >= few_steps) continue;

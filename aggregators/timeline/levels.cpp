@@ -33,7 +33,8 @@ void Levels::spread(Bins& bins, std::int64_t from_ns, std::int64_t to_ns, double
 }
 
 void Levels::count(int counter, std::int64_t from_ns, std::int64_t to_ns, double amount) {
-  if (const auto to = catalog_.destination_of(counter)) spread(counts_[to->column], from_ns, to_ns, amount * to->factor);
+  if (const auto to = catalog_.destination_of(counter))
+    spread(counts_[to->column], from_ns, to_ns, amount * to->factor);
 }
 
 void Levels::operator()(const Event& event) {
@@ -70,13 +71,14 @@ void Levels::write(Tracks& tracks, const std::string& name, const Bins& bins, do
 void Levels::finish(Tracks& tracks) {
   const auto bin_ns = static_cast<double>(bin_ns_);
   write(tracks, "Running threads", running_, bin_ns);
-  for (const auto& [column, bins] : counts_) write(tracks, catalog_.columns()[column].name + " a ms", bins, bin_ns / 1e6);
+  for (const auto& [column, bins] : counts_)
+    write(tracks, catalog_.columns()[column].name + " a ms", bins, bin_ns / 1e6);
   for (auto& [device, samples] : samples_) {
     const auto add = [&, gpu = device](std::int64_t time_ns, const GpuCounts& counts, double duration_ns) {
       const double occupancy = counts.active_cycles > 0 ? 100 * counts.occupied_cycles / counts.active_cycles : 0;
-      for (const auto& [name, value] : {std::pair{"DRAM reads, GB/s", counts.read_bytes / duration_ns},
-                                        std::pair{"DRAM writes, GB/s", counts.write_bytes / duration_ns},
-                                        std::pair{"occupancy, %", occupancy}}) {
+      for (const auto& [name, value] :
+           {std::pair{"DRAM reads, GB/s", counts.read_bytes / duration_ns},
+            std::pair{"DRAM writes, GB/s", counts.write_bytes / duration_ns}, std::pair{"occupancy, %", occupancy}}) {
         tracks.add(Level{tracks.named(nullptr, "Counters"), time_ns,
                          fmt::format("GPU {} {} (0 where not sampled)", gpu, name), value});
       }
@@ -86,7 +88,8 @@ void Levels::finish(Tracks& tracks) {
       if (sample.end_ns <= sample.start_ns) continue;
       const auto duration_ns = sample.end_ns - sample.start_ns;
       add(sample.start_ns, sample.counts, static_cast<double>(duration_ns));
-      if (&sample == &samples.back() || (&sample + 1)->start_ns - sample.end_ns > duration_ns) add(sample.end_ns, {}, 1);
+      if (&sample == &samples.back() || (&sample + 1)->start_ns - sample.end_ns > duration_ns)
+        add(sample.end_ns, {}, 1);
     }
   }
 }

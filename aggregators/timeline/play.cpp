@@ -207,7 +207,9 @@ class Player {
     std::ranges::stable_sort(by_start, {}, &gpu::TracedWork::start_ns);
     std::map<std::pair<int, std::int64_t>, Rows> streams;
     std::map<int, std::map<std::int64_t, int>> queue_changes;  // by device
-    const auto group_of = [&](int device) { return tracks_.named(nullptr, fmt::format("GPU {} of {}", device, process_name(pid))); };
+    const auto group_of = [&](int device) {
+      return tracks_.named(nullptr, fmt::format("GPU {} of {}", device, process_name(pid)));
+    };
     const auto sizes = [](const Shape& shape) { return shape.empty() ? "" : shape_text(shape); };
     for (const auto* work : by_start) {
       const auto end_ns = std::max(work->end_ns, work->start_ns);

@@ -222,7 +222,8 @@ void read_steps(Json json, Model& model) {
   model.total_ns = time_ns(json["total_us"]);
   model.first_step_ns = time_ns(json["first_step_us"]);
   model.step_times = list_of(json["step_times"], [](Json step) {
-    return StepTime{count_in(step["step"]), time_ns(step["duration_us"]), named<StepKind>(step["kind"], step_kind_names)};
+    return StepTime{count_in(step["step"]), time_ns(step["duration_us"]),
+                    named<StepKind>(step["kind"], step_kind_names)};
   });
   model.inputs_per_s = if_known(json["inputs_per_second"], amount);
   model.page_faults = if_known(json["page_faults"], amount);

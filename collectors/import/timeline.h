@@ -33,7 +33,7 @@ class Timeline {
   };
 
   struct Lane {
-    std::deque<Item> items;  // each before those inside it
+    std::deque<Item> items;                                                 // each before those inside it
     std::deque<std::pair<const Item*, std::shared_ptr<const Flow>>> flows;  // in the order of the items
     std::deque<Launch> launches;
     std::deque<MemoryChange> memory;  // by time

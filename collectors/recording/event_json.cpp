@@ -23,7 +23,7 @@ constexpr auto event_names = std::to_array<std::string_view>(
      "fact",        "note",       "peaks",     "options",    "range",         "launch",      "graph_node",
      "gpu_work",    "gpu_sample", "gpu_range", "gpu_device", "pause",         "cpu_counter", "cpu_spawn",
      "cpu_run",     "cpu_count",  "cpu_hits",  "cpu_cover",  "cpu_loss",      "cpu_frame",   "cpu_sample",
-     "compilation", "session",    "node",      "import",     "kernel_counts", "stack", "flow"});
+     "compilation", "session",    "node",      "import",     "kernel_counts", "stack",       "flow"});
 static_assert(event_names.size() == std::variant_size_v<Event>);
 
 // Each event's keys are listed once, in a describe() function that both a Writer and a Reader walk. A key marked

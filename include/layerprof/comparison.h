@@ -77,8 +77,8 @@ struct ModelChange {
 };
 
 struct Comparison {
-  Sides<std::string> names;  // the inputs, or the commands
-  int rounds = 0;            // 0 for stored runs
+  Sides<std::string> names;          // the inputs, or the commands
+  int rounds = 0;                    // 0 for stored runs
   std::optional<double> fail_above;  // a share
   std::vector<ModelChange> models;
   std::vector<Note> notes;

@@ -1,7 +1,7 @@
 // What collectors produce and aggregators consume: facts, with no analysis in them.
 //
-// Begin, End, Allocation, Release, Flow, Usage and Settings belong to the thread that the latest Thread event named, and
-// come in the order in which they happened on it. Threads may come in any order, whole or interleaved. Times are
+// Begin, End, Allocation, Release, Flow, Usage and Settings belong to the thread that the latest Thread event named,
+// and come in the order in which they happened on it. Threads may come in any order, whole or interleaved. Times are
 // nanoseconds on one monotonic clock, from 0 to max_time_ns.
 #pragma once
 

@@ -183,7 +183,8 @@ struct Layer {
   double busy_ns = 0;            // how long any of its work ran, whatever else did too
   double waits = 0;              // for the GPU, before a later launch of the step
   Spread spread;
-  std::vector<double> blocks_ns;     // its mean in each of up to max_blocks runs of steps, one after the other; none for one step
+  std::vector<double>
+      blocks_ns;  // its mean in each of up to max_blocks runs of steps, one after the other; none for one step
   std::vector<std::size_t> sources;  // the layers whose results it reads, as indices into Model::layers
   std::optional<Work> work;
   std::optional<Measured> measured;

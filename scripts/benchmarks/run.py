@@ -98,7 +98,21 @@ def advice(rounds: int) -> None:
 
 
 def main() -> None:
-    functions = (overhead, accuracy, roofs, advice, faults, counters, perf, onnx, annotations, traces, gate, turns, page)
+    functions = (
+        overhead,
+        accuracy,
+        roofs,
+        advice,
+        faults,
+        counters,
+        perf,
+        onnx,
+        annotations,
+        traces,
+        gate,
+        turns,
+        page,
+    )
     benchmarks = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", choices=benchmarks)

@@ -78,7 +78,9 @@ class Mutator {
 void write_everything(const Profile& profile) {
   std::ostringstream out;
   using Writer = void (*)(const Profile&, std::ostream&);
-  for (const Writer write : std::initializer_list<Writer>{write_json, write_folded, write_folded_stacks, write_terminal_summary, write_html_report, write_flame_graph, write_roofline})
+  for (const Writer write :
+       std::initializer_list<Writer>{write_json, write_folded, write_folded_stacks, write_terminal_summary,
+                                     write_html_report, write_flame_graph, write_roofline})
     write(profile, out);
   write_markdown_report(profile, {}, out);
   for (const auto& model : profile.models) write_dot(model, out);
@@ -93,9 +95,11 @@ void compare_with_last(const Profile& profile) {
     const Comparison comparison = diff::compare({std::span(&other, 1), std::span(&profile, 1)}, {.fail_above = 0.05});
     std::ostringstream out;
     using Writer = void (*)(const Comparison&, std::ostream&);
-    for (const Writer write : std::initializer_list<Writer>{write_json, write_markdown, write_folded, write_flame_graph})
+    for (const Writer write :
+         std::initializer_list<Writer>{write_json, write_markdown, write_folded, write_flame_graph})
       write(comparison, out);
-    for (const auto& change : comparison.models) REQUIRE(std::isfinite(change.step.change_ns + change.step.margin_ns.value_or(0)));
+    for (const auto& change : comparison.models)
+      REQUIRE(std::isfinite(change.step.change_ns + change.step.margin_ns.value_or(0)));
   } catch (const Error& error) {
     REQUIRE_THAT(error.what(), Catch::Contains("no model in common"));
   }

@@ -77,7 +77,8 @@ Json page_model_json(const Profile& profile, const Model& model) {
   };
   Json tables = Json::array();
   for (const auto& [name, table] : tables_of(model)) {
-    if (name != "tree") tables.push_back(table_json(name, table));  // the page's own can be opened and closed
+    // The page has a tree of its own, which can be opened and closed.
+    if (name != "tree" && !table.rows.empty()) tables.push_back(table_json(name, table));
   }
   return {{"label", model.label},
           {"lead", html_of(summary::lead(profile, model))},

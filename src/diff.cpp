@@ -38,13 +38,14 @@ std::string last_words(const fs::path& log) {
   return last.empty() ? "" : ": " + clipped(last, max_bytes);
 }
 
-// In a launcher of its own, since each leaves signals and helpers as suits a process that is about to end.
+// In a launcher of its own, since each leaves signals and helpers as suits a process that is about to end. A shell
+// passes no signal on to what it runs, so `timeout`, with no limit, is there to do that.
 int profile_once(const std::string& command, const fs::path& folder, const fs::path& log) {
   const std::string self = fs::canonical("/proc/self/exe");
   const bool is_model_file = command.substr(0, command.find(' ')).ends_with(".onnx");
   const std::string script =
       is_model_file ? R"(exec </dev/null >"$2" 2>&1; exec "$0" model -o "$1" )" + command
-                    : R"(exec </dev/null >/dev/null 2>&1; exec "$0" run -o "$1" -- sh -c "exec >\"\$0\" 2>&1
+                    : R"(exec </dev/null >/dev/null 2>&1; exec "$0" run -o "$1" -- timeout 0 sh -c "exec >\"\$0\" 2>&1
 $3" "$2")";
   sigset_t mask;
   sigprocmask(SIG_SETMASK, nullptr, &mask);

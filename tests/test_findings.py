@@ -158,7 +158,7 @@ def test_float32(runner, dtype, bfloat16_peak, found):
 @pytest.mark.parametrize(("backend", "found"), [("math", True), ("flash", False)])
 def test_attention_on_a_gpu(runner, backend, found):
     def body(trace, _):
-        heads = tensor(1, 8, 512, 64, dtype="float16", device="cuda")
+        heads = tensor(1, 8, 512, 64, dtype="float16", device="gpu")
         inner = {"math": "_scaled_dot_product_attention_math", "flash": "_scaled_dot_product_flash_attention"}[backend]
         with (
             trace.span("aten::scaled_dot_product_attention", "op", inputs=[heads] * 3, outputs=[heads]),

@@ -74,7 +74,7 @@ void tell_reads(const at::RecordFunction& function, c10::ArrayRef<const c10::IVa
 }
 
 void tell_writes(const at::RecordFunction& function) {
-  Identities written({function.outputs().data(), function.outputs().size()});
+  Identities written(c10::ArrayRef<const c10::IValue>(function.outputs().data(), function.outputs().size()));
   const std::string_view name = function.name();
   if (name.ends_with('_') || traits_of(function, name.data()).out_arguments > 0)
     std::ranges::copy_if(written.storages, std::back_inserter(written.tensors), std::identity());

@@ -1,4 +1,4 @@
-"""For each finding that can be had on a CPU, a model with that fault, and the same with the finding's advice followed."""
+"""For each finding that can be had on a CPU, a model with that fault, and the same with its advice followed."""
 
 import os
 from collections.abc import Callable

@@ -22,7 +22,7 @@ TEST_CASE("a memory kernel writes as much as it is credited with, and stays in i
 }
 
 TEST_CASE("peaks cover each type and each level, with caches added up over the threads") {
-  const Topology topology{"test", 2, {{1, 32 << 10, 2}, {2, 1 << 20, 1}}};
+  const Topology topology{"test", 2, 2, {{1, 32 << 10, 2}, {2, 1 << 20, 1}}};
   const Peaks peaks = measure(topology, 4, {});
   CHECK(peaks.threads == 4);
   std::map<DType, double> flops;

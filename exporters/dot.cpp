@@ -1,5 +1,6 @@
 // A model's layers for Graphviz. A layer that holds others is a cluster, with a node in it for what it does itself.
 #include <set>
+#include <span>
 
 #include "export.h"
 #include "layerprof/text.h"
@@ -23,14 +24,22 @@ std::string dot_text(std::string_view text) {
 class Graph {
  public:
   Graph(const Model& model, std::ostream& out)
-      : model_(model), out_(out), holds_layers_(model.layers.size()), total_ns_(model.layers.size()) {
+      : model_(model),
+        out_(out),
+        holds_layers_(model.layers.size()),
+        total_ns_(model.layers.size()),
+        last_inside_(model.layers.size()) {
     constexpr double min_own_share = 0.01;
     std::vector<bool> has_edges(model.layers.size());
     for (auto at = model.layers.size(); at-- > 0;) {
       const Layer& layer = model.layers[at];
       total_ns_[at] += layer.duration_ns;
-      if (layer.parent) total_ns_[*layer.parent] += total_ns_[at];
-      if (layer.parent) holds_layers_[*layer.parent] = true;
+      last_inside_[at] = std::max(last_inside_[at], at);
+      if (layer.parent) {
+        total_ns_[*layer.parent] += total_ns_[at];
+        holds_layers_[*layer.parent] = true;
+        last_inside_[*layer.parent] = std::max(last_inside_[*layer.parent], last_inside_[at]);
+      }
       for (const auto source : layer.sources) has_edges[at] = has_edges[source] = true;
     }
     for (std::size_t at = 0; at < model.layers.size(); ++at) {
@@ -66,6 +75,8 @@ class Graph {
   }
 
  private:
+  using Indices = std::span<const std::size_t>;
+
   std::string time_text(double duration_ns) const {
     return duration_text(duration_ns) + ", " + percent_text(duration_ns, model_.duration_ns);
   }
@@ -88,6 +99,7 @@ class Graph {
       name += " itself";
       if (!layer.operators.empty()) kind = dot_text(std::ranges::max(layer.operators, {}, &Operator::duration_ns).name);
     }
+    if (is_reused(at)) name += ", " + counted(layer.calls, "call");
     if (layer.output_shape && !holds_layers_[at]) kind += " → " + dot_text(shape_text(*layer.output_shape));
     const std::string bound = layer.roof ? fmt::format(", {}", name_of(layer.roof->bound)) : "";
     const double heat = share_of(layer.duration_ns, longest_ns_);
@@ -95,9 +107,26 @@ class Graph {
                         time_text(layer.duration_ns), bound, 0.14 - 0.12 * heat, 0.04 + 0.62 * std::sqrt(heat));
   }
 
+  bool is_reused(std::size_t at) const {
+    const Layer& layer = model_.layers[at];
+    return !holds_layers_[at] && layer.parent && layer.calls > 1.5 * model_.layers[*layer.parent].calls;
+  }
+
+  bool goes_back(std::size_t from, std::size_t to) const { return is_reused(to) && (from > to || holds_layers_[from]); }
+
+  // A layer that is called several times, as a block's one ReLU is, makes cycles. Edges that are not drawn then keep
+  // its readers below what it read before them.
   void write_flow() {
     for (const auto to : nodes_) {
-      for (const auto from : model_.layers[to].sources) out_ << fmt::format("n{} -> n{}\n", from + 1, to + 1);
+      for (const auto from : model_.layers[to].sources) {
+        out_ << fmt::format("n{} -> n{}{}\n", from + 1, to + 1, goes_back(from, to) ? " [constraint=false]" : "");
+        std::optional<std::size_t> latest;
+        for (const auto earlier : is_reused(from) ? std::span(model_.layers[from].sources) : Indices()) {
+          const bool is_later = !latest || last_inside_[earlier] > last_inside_[*latest];
+          if (goes_back(earlier, from) && last_inside_[earlier] < to && is_later) latest = earlier;
+        }
+        if (latest) out_ << fmt::format("n{} -> n{} [style=invis weight=8]\n", *latest + 1, to + 1);
+      }
     }
   }
 
@@ -115,6 +144,7 @@ class Graph {
   std::ostream& out_;
   std::vector<bool> holds_layers_;
   std::vector<double> total_ns_;
+  std::vector<std::size_t> last_inside_;
   std::set<std::size_t> nodes_;
   double longest_ns_ = 0;
 };

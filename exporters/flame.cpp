@@ -108,6 +108,9 @@ class Flame {
   static std::string frame_markup(const FlameNode& node, const FlameNode& outer, const Style& style, double left,
                                   double share, int row) {
     constexpr std::size_t max_name_bytes = 500;
+    constexpr std::string_view usual_prefix = "aten::";
+    std::string_view label = name_below(node.name, outer.name);
+    if (node.kind == FrameKind::op && label.starts_with(usual_prefix)) label.remove_prefix(usual_prefix.size());
     return fmt::format(
         "<svg class=\"frame {}{}\" x=\"{:.5f}%\" y=\"{}\" width=\"{:.5f}%\" height=\"{}\"{}><title>{}\n{}</title>"
         "<rect width=\"100%\" height=\"100%\"/><text x=\"4\" y=\"13\">{}</text></svg>\n",
@@ -118,7 +121,7 @@ class Flame {
         100 * left, legend_height + row * row_height, 100 * share, row_height - 1,
         node.layer_index == 0 ? "" : fmt::format(" data-layer=\"{}\"", node.layer_index),
         markup_text(clipped(node.name, max_name_bytes)), markup_text(style.details),
-        markup_text(clipped(std::string(name_below(node.name, outer.name)), max_name_bytes)));
+        markup_text(clipped(std::string(label), max_name_bytes)));
   }
 
   std::vector<FlameNode> nodes_{{"all"}};

@@ -57,18 +57,19 @@ constexpr std::array fact_names{"Own time", "On the GPU", "p95",         "Flops"
 Json page_model_json(const Profile& profile, const Model& model) {
   const auto layer_json = [&](const Layer& layer) -> Json {
     const Amounts amounts = amounts_of(layer);
-    return {{"name", layer.name},
-            {"type", layer.type},
-            {"kind", layer.kind},
-            {"parent", known(layer.parent)},
-            {"colour", colour_class(layer)},
-            {"ns", layer.duration_ns},
-            {"gpuNs", known(layer.gpu_ns)},
-            {"hostNs", known(model.host_ns(layer))},
-            {"flops", known(amounts.flops)},
-            {"bytes", known(amounts.bytes())},
-            {"parameters", known(layer.parameters)},
-            {"facts", facts_json(model, layer)}};
+    return {
+        {"name", layer.name},
+        {"ownName", name_below(layer.name, layer.depth > 1 ? std::string_view(model.layers[*layer.parent].name) : "")},
+        {"type", layer.type},
+        {"kind", layer.kind},
+        {"parent", known(layer.parent)},
+        {"ns", layer.duration_ns},
+        {"gpuNs", known(layer.gpu_ns)},
+        {"hostNs", known(model.host_ns(layer))},
+        {"flops", known(amounts.flops)},
+        {"bytes", known(amounts.bytes())},
+        {"parameters", known(layer.parameters)},
+        {"facts", facts_json(model, layer)}};
   };
   const auto step_json = [](const StepTime& step) -> Json {
     return {{"number", step.number},

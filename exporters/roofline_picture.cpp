@@ -14,7 +14,7 @@ constexpr double plot_left = 92;
 constexpr double plot_right = roofline_width - 12;
 constexpr double plot_top = 30;
 constexpr double plot_bottom = height - 44;
-constexpr double character_width = 6.6;
+constexpr double character_width = 7;
 
 struct Dot {
   const Layer* layer;
@@ -84,8 +84,10 @@ class Plot {
 
   std::string draw() {
     draw_axes();
+    draw_slopes();
     draw_roofs();
     draw_dots();
+    name_slowest();
     return std::move(out_);
   }
 
@@ -130,20 +132,24 @@ class Plot {
     text("faint middle", (plot_left + plot_right) / 2, height - 8, "Arithmetic intensity (flops a byte)");
   }
 
-  void draw_roofs() {
+  // Lines that are too close for a label each share one, over the highest.
+  void draw_slopes() {
     const double degrees = std::atan2(y_.scale(), x_.scale()) * 180 / std::numbers::pi;
-    double steepest = 0;
-    double last_labelled = 0;
+    std::string words;
     for (auto level = slopes_.rbegin(); level != slopes_.rend(); ++level) {
       const double rate = level->bytes_per_s;
-      steepest = std::max(steepest, rate);
       const double start = std::max(std::pow(10, x_.low), std::pow(10, y_.low) / rate);
       if (start >= top_ / rate) continue;
       line(level == slopes_.rbegin() ? "roof" : "roof cache", x_(start), y_(start * rate), x_(top_ / rate), y_(top_));
-      if (x_(top_ / rate) - x_(start) < 60 || (last_labelled > 0 && y_(last_labelled) - y_(rate) < 12)) continue;
-      text("ink halo", x_(start) + 6, y_(start * rate) - 8, level->name + ' ' + scaled_text(rate, "B/s"), degrees);
-      last_labelled = rate;
+      words += (words.empty() ? "" : ", ") + level->name + ' ' + scaled_text(rate, "B/s");
+      if (level + 1 != slopes_.rend() && y_(rate) - y_(level[1].bytes_per_s) < 20) continue;
+      if (x_(top_ / rate) - x_(start) >= 60) text("ink halo", x_(start) + 6, y_(start * rate) - 8, words, degrees);
+      words.clear();
     }
+  }
+
+  void draw_roofs() {
+    const double steepest = slopes_.empty() ? 0 : std::ranges::max(slopes_, {}, &MemoryLevel::bytes_per_s).bytes_per_s;
     for (const auto& roof : roofs_) {
       const double y = y_(roof.flops_per_s);
       const double start = steepest > 0 ? std::max(x_(roof.flops_per_s / steepest), plot_left) : plot_left;
@@ -156,13 +162,11 @@ class Plot {
     }
   }
 
+  double radius(const Dot& dot) const {
+    return std::max(16 * std::sqrt(dot.layer->duration_ns / dots_.front().layer->duration_ns), 2.5);
+  }
+
   void draw_dots() {
-    constexpr std::size_t max_labels = 3;
-    constexpr std::size_t max_label_bytes = 36;
-    const double longest_ns = dots_.front().layer->duration_ns;
-    const auto radius = [&](const Dot& dot) {
-      return std::max(16 * std::sqrt(dot.layer->duration_ns / longest_ns), 2.5);
-    };
     for (const auto& dot : dots_) {
       const Layer& layer = *dot.layer;
       out_ += fmt::format(R"(<circle class="dot {}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}" data-layer="{}"><title>{})"
@@ -172,12 +176,28 @@ class Plot {
                           duration_text(layer.duration_ns), scaled_text(dot.flops_per_s, "FLOP/s"),
                           short_number(dot.intensity));
     }
+  }
+
+  // On the first side of each where it covers no large dot.
+  void name_slowest() {
+    constexpr std::size_t max_labels = 3;
+    constexpr std::size_t max_label_bytes = 36;
     for (const auto& dot : std::span(dots_).first(std::min(dots_.size(), max_labels))) {
       const std::string name = ending_of(dot.layer->name, max_label_bytes);
       const double x = x_(dot.intensity);
-      const double y = y_(dot.flops_per_s) + radius(dot) + 13;
+      const double y = y_(dot.flops_per_s);
+      const double gap = radius(dot) + 4;
       const double width = character_width * static_cast<double>(name.size());
-      label("ink halo", std::clamp(x - width / 2, plot_left + 2, plot_right - width - 2), y, name);
+      const double centred = std::clamp(x - width / 2, plot_left + 2, plot_right - width - 2);
+      for (const Box& box : {Box{centred, centred + width, y + gap + 10}, Box{x + gap, x + gap + width, y + 4},
+                             Box{x - gap - width, x - gap, y + 4}, Box{centred, centred + width, y - gap}}) {
+        const auto is_covered = [&](const Dot& other) {
+          const double at = x_(other.intensity);
+          return radius(other) > 4 && at + radius(other) > box.left && at - radius(other) < box.right &&
+                 std::abs(y_(other.flops_per_s) - box.y + 4) < radius(other) + 5;
+        };
+        if (std::ranges::none_of(dots_, is_covered) && label("ink halo", box.left, box.y, name)) break;
+      }
     }
   }
 

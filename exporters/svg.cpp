@@ -57,7 +57,7 @@ std::string legend(const std::vector<std::pair<std::string_view, std::string_vie
     markup += fmt::format(R"(<rect class="{}" x="{}" y="{}" width="11" height="11" rx="2"/>)"
                           R"(<text class="faint" x="{}" y="{}">{}</text>)",
                           style, x, y - 10, x + 15, y, meaning);
-    x += 30 + 13 * static_cast<int>(meaning.size()) / 2;
+    x += 28 + 15 * static_cast<int>(meaning.size()) / 2;
   }
   return markup + '\n';
 }

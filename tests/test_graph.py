@@ -71,6 +71,15 @@ def test_pytorch_edges_follow_tensors(runner):
     assert Graph(runner, runner.out / "report.json").edges == graph.edges
 
 
+def test_a_reused_address_makes_no_edge(runner):
+    runner.profile("""
+        net = nn.Sequential(*(layer for _ in range(20) for layer in (nn.Linear(8, 8), nn.LayerNorm(8))))
+        with torch.inference_mode():
+            net(torch.ones(2, 4, 8))
+    """)
+    assert Graph(runner, runner.out).edges == {(str(at), str(at + 1)) for at in range(39)}
+
+
 def test_onnx_edges_are_those_of_the_model(runner):
     nodes = [
         node("Relu", ["x"], ["a"], "first"),

@@ -50,8 +50,9 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   bool in_span() const { return !open_.empty() && !muted(); }
   bool in_op() const { return !open_.empty() && open_.back().kind == SpanKind::op; }
   Token innermost_layer() const { return open_.empty() ? nullptr : open_.back().layer; }
-  // Only in the first call of an outermost span with one kind of input, which is a warm-up step.
-  bool follows_tensors() const { return follows_tensors_; }
+  // Only in the first call of an outermost span with one kind of input, which is a warm-up step. An operator's inner
+  // ones read views that were made unseen, and would be taken for earlier tensors with those addresses.
+  bool follows_tensors() const { return follows_tensors_ && open_.size() > 1 && open_.end()[-2].kind != SpanKind::op; }
   bool last_span_failed() const { return last_span_failed_; }
 
  private:

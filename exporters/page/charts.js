@@ -41,20 +41,20 @@ function rooflineView(model, choose) {
 function orderView(model, choose) {
   const {layers} = model;
   const highest = key => layers.reduce((most, layer) => Math.max(most, layer[key] ?? 0), 0);
-  const longest = Math.max(highest('gpuNs'), highest('hostNs'));
   const times = layers[0].gpuNs === null ?
-      [['Time', 'ns', 'time', longest, durationText]] :
-      [['GPU time', 'gpuNs', 'kernel', longest, durationText], ['Non-GPU time', 'hostNs', 'time', longest, durationText]];
+      [['Time', 'ns', 'time', durationText]] :
+      [['GPU time', 'gpuNs', 'kernel', durationText], ['Non-GPU time', 'hostNs', 'time', durationText]];
   const series = [
     ...times,
-    ['Flops', 'flops', 'compute', highest('flops'), value => scaledText(value, 'FLOP')],
-    ['Bytes', 'bytes', 'memory', highest('bytes'), value => scaledText(value, 'B')],
+    ['Flops', 'flops', 'compute', value => scaledText(value, 'FLOP')],
+    ['Bytes', 'bytes', 'memory', value => scaledText(value, 'B')],
   ].filter(([, key]) => highest(key) > 0);
   const status = html('p', {class: 'status'});
   const markers = [];
   let chosen = 0;
 
-  function strip([title, key, style, top, format]) {
+  function strip([title, key, style, format]) {
+    const top = highest(key);
     // Where bars are thinner than the pointer is steady, it is the tallest one near it.
     function layerAt(event) {
       const {left, width} = event.currentTarget.getBoundingClientRect();
@@ -92,7 +92,7 @@ function orderView(model, choose) {
   };
   return {
     nodes: [
-      caption(`A bar for each of the ${layers.length.toLocaleString('en')} layers, without those that it holds.`),
+      caption(`A bar for each of the ${layers.length.toLocaleString('en')} layers, without those that it holds. Each strip has its own scale.`),
       html('div', keys, series.map(strip)),
       status,
     ],

@@ -12,7 +12,7 @@ function detailsView(model, factNames, panel, choose) {
       row => known(calls(row.kernel_count), row.op_name, `${row.kernel_grid} blocks`)
     ],
     [
-      'Hottest functions', 'functions', 'function_name', 'function_cpu_time (us)',
+      'Hottest functions, over all threads', 'functions', 'function_name', 'function_cpu_time (us)',
       row => known(row.function_library, row.function_activity)
     ],
   ];

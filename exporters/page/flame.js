@@ -92,6 +92,7 @@ function makeFlame(root, onChoose, onStatus) {
 
   return {
     reset: () => zoom(frames[0]),
+    zoomTo: name => zoom(frames[0].inner.find(frame => frame.name === name) ?? frames[0]),
 
     search(text) {
       const wanted = text.toLowerCase();

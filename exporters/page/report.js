@@ -19,6 +19,7 @@ function mount(id, view) {
 
 function analysisView(model) {
   const summary = parsed(model.analysis);
+  for (const cell of summary.querySelectorAll('td')) cell.classList.toggle('short', cell.textContent.length <= 26);
   for (const table of summary.querySelectorAll('table')) {
     if (!['Layer', 'In'].includes(table.querySelector('th').textContent)) continue;
     for (const cell of table.querySelectorAll('td:first-child')) {
@@ -38,6 +39,7 @@ function showModel(model) {
   const tables = [...hasLayers ? [treeTable(model)] : [], ...model?.tables ?? [], ...data.tables];
   byId('lead').innerHTML = model?.lead ?? '';
   byId('details').hidden = !model;
+  samples?.zoomTo(model?.label);  // imports and loading often take more of the run than the steps
   views = [
     mount('flame', model?.flame && flameView(model.flame, choose)),
     mount('roofline', model?.roofline && rooflineView(model, choose)),

@@ -25,6 +25,7 @@ function treeTable({layers, ns}) {
     figures: [false, false, true, true, true, true, true, true],
     rows: layers.map(rowOf),
     parents: layers.map(layer => layer.parent),
+    ownNames: layers.map(layer => layer.ownName),
   };
 }
 
@@ -154,7 +155,7 @@ function tablesView(tables, choose) {
   function line(row) {
     const cell = (text, column) => sheet.figures[column] ?
         html('td', {class: 'figure'}, text.replace(/^\d+/, digits => digits.replace(/\B(?=(\d{3})+$)/g, ','))) :
-        html('td', {title: text.length > 40 && text}, sheet.parents && column === 0 ? twist(row) : null, text);
+        html('td', {title: text}, sheet.parents && column === 0 ? [twist(row), sheet.ownNames[row]] : text);
     const layer = sheet.layerOf(row);
     const attributes = {
       'class': layer !== null && layer === chosen && 'chosen',

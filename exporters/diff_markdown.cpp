@@ -10,7 +10,7 @@ namespace layerprof {
 namespace {
 
 constexpr std::size_t max_rows = 10;
-constexpr std::size_t max_name_bytes = 120;
+constexpr std::size_t max_layer_name_bytes = 120;
 
 std::string signed_percent(double share) { return fmt::format("{:+.1f}%", std::round(1000 * share) / 10 + 0.0); }
 
@@ -54,12 +54,12 @@ std::string remarks(const LayerChange& layer) {
       parts.push_back(
           fmt::format("{} {}", side == before ? "no longer" : "now", fmt::join(layer.only_kernels[side], ", ")));
   }
-  return clipped(fmt::format("{}", fmt::join(parts, "; ")), 2 * max_name_bytes);
+  return clipped(fmt::format("{}", fmt::join(parts, "; ")), 2 * max_layer_name_bytes);
 }
 
 std::vector<Cell> time_cells(const std::string& name, Cell second, const TimeChange& time) {
   const auto share = time.share();
-  return {{clipped(name, max_name_bytes)},
+  return {{clipped(name, max_layer_name_bytes)},
           std::move(second),
           Cell::figure(duration_text(time.duration_ns[before])),
           Cell::figure(duration_text(time.duration_ns[after])),
@@ -79,7 +79,7 @@ void add_layers(const ModelChange& change, Document& document) {
                                               : "By layer",
               {"Layer", "Kind", "Before", "After", "Change", "95% interval", "Of its time", "Also"}};
   for (const auto& layer : first_rows(change.layers)) {
-    table.rows.emplace_back(time_cells(layer.name, {clipped(layer.either().kind, max_name_bytes)}, layer.time))
+    table.rows.emplace_back(time_cells(layer.name, {clipped(layer.either().kind, max_layer_name_bytes)}, layer.time))
         .push_back({remarks(layer)});
   }
   document.add_section(std::move(table), 3);
@@ -88,7 +88,7 @@ void add_layers(const ModelChange& change, Document& document) {
     std::vector<std::string> names;
     double count = 0;
     for (const auto& layer : change.layers) {
-      if (is_listed(layer) && ++count <= max_rows) names.push_back(clipped(layer.name, max_name_bytes));
+      if (is_listed(layer) && ++count <= max_rows) names.push_back(clipped(layer.name, max_layer_name_bytes));
     }
     if (count > 0)
       lists.push_back(fmt::format("{} {}: {}{}", counted(count, "layer"), title, fmt::join(names, ", "),
@@ -114,7 +114,7 @@ void add_kinds(const ModelChange& change, Document& document) {
 void add_kernels(const ModelChange& change, Document& document) {
   Table table{"Kernels that run more or less often", {"Kernel", "Runs a step", "Time"}};
   for (const auto& [name, calls, duration_ns] : first_rows(change.kernels)) {
-    table.rows.push_back({{clipped(name, max_name_bytes)},
+    table.rows.push_back({{clipped(name, max_layer_name_bytes)},
                           Cell::figure(arrow({count_text(calls[before]), count_text(calls[after])})),
                           Cell::figure(times_text(duration_ns))});
   }
@@ -170,7 +170,7 @@ void write_markdown(const Comparison& comparison, std::ostream& out) {
   Document document;
   for (const auto& change : comparison.models) {
     document.add(Heading{2, fmt::format("{}{}: {}", change.fails ? "Regression in " : "",
-                                        clipped(change.model(after).label, max_name_bytes), verdict_text(change))});
+                                        clipped(change.model(after).label, max_layer_name_bytes), verdict_text(change))});
     document.add_list(summary_lines(comparison, change));
     // Of many models, those that changed are enough.
     if (change.verdict == Verdict::unchanged && comparison.models.size() > 2) continue;

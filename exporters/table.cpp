@@ -74,7 +74,7 @@ void write_markdown(const Table& table, std::ostream& out) {
     for (const auto& cell : row) {
       out << "| ";
       for (int level = 0; level < cell.indent; ++level) out << "· ";
-      out << markdown_text(cell.text) << ' ';
+      out << (cell.is_figure ? cell.text : markdown_text(cell.text)) << ' ';
     }
     out << "|\n";
   }

@@ -113,9 +113,7 @@ class Player {
 
   const Track* process(std::int64_t pid) { return tracks_.named(nullptr, process_name(pid)); }
 
-  static std::string thread_name(const Thread& thread) {
-    return row_name(fmt::format("Thread {}", thread.tid), thread.serial);
-  }
+  static std::string thread_name(const Thread& thread) { return fmt::format("Thread {}", thread.tid); }
 
   // Puts in the launches before that time, cut short so that they nest.
   Host& advance(std::int64_t until_ns) {
@@ -123,7 +121,7 @@ class Player {
         {"launch", "launch a copy", "launch a memset", "launch a graph", "synchronise"});
     Host& host = hosts_[thread_];
     if (!host.track && (until_ns < max_time_ns || !host.calls.empty()))
-      host.track = tracks_.named(process(thread_.pid), thread_name(thread_));
+      host.track = tracks_.named(process(thread_.pid), row_name(thread_name(thread_), namesakes_[{thread_.pid, thread_.tid}]++));
     while (!host.calls.empty() && host.calls.front().time_ns < until_ns) {
       const gpu::DriverCall& call = host.calls.front();
       host.calls = host.calls.subspan(1);
@@ -241,6 +239,7 @@ class Player {
   Tracks& tracks_;
   Thread thread_;
   std::map<Thread, Host> hosts_;
+  std::map<Thread, std::size_t> namesakes_;    // how many have had those ids
   std::map<std::int64_t, std::string> files_;  // by process
   std::unordered_map<const gpu::TracedWork*, Origin> origins_;
 };

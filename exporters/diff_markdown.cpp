@@ -169,8 +169,9 @@ std::vector<std::string> summary_lines(const Comparison& comparison, const Model
 void write_markdown(const Comparison& comparison, std::ostream& out) {
   Document document;
   for (const auto& change : comparison.models) {
-    document.add(Heading{2, fmt::format("{}{}: {}", change.fails ? "Regression in " : "",
-                                        clipped(change.model(after).label, max_layer_name_bytes), verdict_text(change))});
+    document.add(
+        Heading{2, fmt::format("{}{}: {}", change.fails ? "Regression in " : "",
+                               clipped(change.model(after).label, max_layer_name_bytes), verdict_text(change))});
     document.add_list(summary_lines(comparison, change));
     // Of many models, those that changed are enough.
     if (change.verdict == Verdict::unchanged && comparison.models.size() > 2) continue;

@@ -121,7 +121,8 @@ class Player {
         {"launch", "launch a copy", "launch a memset", "launch a graph", "synchronise"});
     Host& host = hosts_[thread_];
     if (!host.track && (until_ns < max_time_ns || !host.calls.empty()))
-      host.track = tracks_.named(process(thread_.pid), row_name(thread_name(thread_), namesakes_[{thread_.pid, thread_.tid}]++));
+      host.track =
+          tracks_.named(process(thread_.pid), row_name(thread_name(thread_), namesakes_[{thread_.pid, thread_.tid}]++));
     while (!host.calls.empty() && host.calls.front().time_ns < until_ns) {
       const gpu::DriverCall& call = host.calls.front();
       host.calls = host.calls.subspan(1);

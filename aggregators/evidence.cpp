@@ -44,7 +44,7 @@ void EvidenceCollector::begin_step(CallTree step) {
   }
 }
 
-void EvidenceCollector::see(const cost::Piece& piece, const std::string& layer) {
+void EvidenceCollector::see(const cost::Piece& piece, const std::string& layer, bool normalises_other) {
   const Call& call = piece.calls.front();
   const Tensor* input = first_tensor(*call.inputs);
   const double bytes = piece.cost.work.bytes();
@@ -56,7 +56,7 @@ void EvidenceCollector::see(const cost::Piece& piece, const std::string& layer) 
   if (cost::is_convolution(piece.cost.family)) see_convolution(piece);
   if (piece.cost.work.matmul_flops > 0 && cost::backend_of(piece.calls) == "math attention")
     add(sums_.unfused_attention, call, bytes);
-  if (piece.cost.family == cost::Family::batch_norm && convolved == input->shape)
+  if (piece.cost.family == cost::Family::batch_norm && convolved == input->shape && !normalises_other)
     add(sums_.foldable_norms, call, bytes);
   if (piece.cost.family == cost::Family::pooling && is_planar_image(*input)) add(sums_.planar_pools, call, bytes);
   if (piece.cost.family == cost::Family::elementwise || piece.cost.family == cost::Family::batch_norm) {

@@ -46,8 +46,9 @@ struct Evidence {
 class EvidenceCollector {
  public:
   void begin_step(CallTree step);
-  // In the order in which they ran. `layer` must last until end_step().
-  void see(const cost::Piece& piece, const std::string& layer);
+  // In the order in which they ran. `layer` must last until end_step(). `normalises_other` is set where the data
+  // flow shows that its batch norm reads no convolution.
+  void see(const cost::Piece& piece, const std::string& layer, bool normalises_other);
   void end_step() { close_chain(); }
 
   Evidence evidence(std::size_t steps) const;

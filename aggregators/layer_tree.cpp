@@ -222,7 +222,7 @@ double LayerTree::add_op(CallTree op, std::size_t node, bool priced) {
     if (context_.roofline && (!context_.gpu || !work.empty()))
       context_.roofline->add(gpu::as_run(piece.cost, work), layer.demand);
     on_cpu_ &= !is_on_other_device(first_tensor(*piece.calls.front().inputs));
-    evidence_.see(piece, layer.sums.name);
+    evidence_.see(piece, layer.sums.name, layer.normalises_other);
   }
   for (const auto& [name, duration_ns] : bill.uncosted) uncosted_ns_[std::string(name)] += duration_ns;
   return inner_ns;
@@ -262,11 +262,16 @@ void LayerTree::follow_tensors(const Step& step) {
     return found == writers.end() ? nullptr : found->second;
   };
   const auto node_of = [&](const PlacedFlow& placed) { return placement_.sites[placed.call - step.first_call].node; };
+  const auto name_of = [&](const PlacedFlow& placed) -> const std::string& {
+    return step.calls[placed.call - step.first_call].span->name;
+  };
   for (const auto& placed : step.flows) {
     const Flow& flow = placed.flow;
     for (std::size_t at = 0; at < flow.reads.size(); ++at) {
       const auto* last = std::max(writer_of(flow.reads, at), writer_of(flow.storages, at), std::less());
       if (last && node_of(*last) != node_of(placed)) nodes_[node_of(placed)].sources.insert(node_of(*last));
+      if (at == 0 && name_of(placed) == "aten::batch_norm")
+        nodes_[node_of(placed)].normalises_other |= !last || name_of(*last).find("conv") == std::string::npos;
     }
     for (const auto id : flow.writes) writers[id] = &placed;
   }

@@ -60,6 +60,7 @@ class LayerTree {
     Demand demand;
     std::set<cost::Family> families;
     bool holds_layers = false;
+    bool normalises_other = false;  // a batch norm of its own reads what no convolution wrote
     bool is_in_mean = false;        // and not only in steps that are left out
     std::optional<double> step_ns;  // in the step being added
   };

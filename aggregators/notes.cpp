@@ -132,7 +132,7 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
         "mostly launching and waiting, so no roofline or finding is given.");
   } else if ((model.known_work || amounts_of(model).flops) && !has_peaks) {
     add("no_peaks",
-        fmt::format("there are no peaks for its {}, so there is no roofline. Give --peak-flops and --peak-bandwidth.",
+        fmt::format("there are no peaks for its {}, so no layer has a bound. Give --peak-flops and --peak-bandwidth.",
                     model.gpu      ? "GPU"
                     : model.source ? "machine"
                                    : "thread count"));

@@ -77,7 +77,8 @@ Spread SpreadMeter::spread() const {
           .median_ns = quantile(sorted, 0.5),
           .p95_ns = quantile(sorted, 0.95),
           .max_ns = max_,
-          .stddev_ns = steps_ > 1 ? std::sqrt(std::max(with_zeros, 0.0) / (steps - 1)) : 0};
+          .stddev_ns = steps_ > 1 ? std::sqrt(std::max(with_zeros, 0.0) / (steps - 1)) : 0,
+          .mean_ns = steps_ > 0 ? mean_ * seen / steps : 0};
 }
 
 }  // namespace layerprof

@@ -14,10 +14,12 @@ constexpr std::size_t max_layer_name_bytes = 120;
 
 std::string signed_percent(double share) { return fmt::format("{:+.1f}%", std::round(1000 * share) / 10 + 0.0); }
 
-std::string signed_duration(double ns) {
+bool is_nil(double ns) {
   constexpr double least_ns = 5;
-  return std::abs(ns) < least_ns ? "0" : (ns < 0 ? "-" : "+") + duration_text(std::abs(ns));
+  return std::abs(ns) < least_ns;
 }
+
+std::string signed_duration(double ns) { return is_nil(ns) ? "0" : (ns < 0 ? "-" : "+") + duration_text(std::abs(ns)); }
 
 std::string arrow(const Sides<std::string>& texts) { return texts[before] + " → " + texts[after]; }
 
@@ -59,7 +61,7 @@ std::string remarks(const LayerChange& layer) {
 
 std::vector<Cell> time_cells(const std::string& name, Cell second, const TimeChange& time) {
   const auto share = time.share();
-  return {{clipped(name, max_layer_name_bytes)},
+  return {{clipped_path(name, max_layer_name_bytes)},
           std::move(second),
           Cell::figure(duration_text(time.duration_ns[before])),
           Cell::figure(duration_text(time.duration_ns[after])),
@@ -73,22 +75,29 @@ std::span<const Item> first_rows(const std::vector<Item>& items) {
   return std::span(items).first(std::min(items.size(), max_rows));
 }
 
+const char* change_heading(const ModelChange& change) {
+  return change.removes_shift && change.shift != 1 ? "Change, without the shift" : "Change";
+}
+
 void add_layers(const ModelChange& change, Document& document) {
-  Table table{change.layers.size() > max_rows ? fmt::format("By layer: the {} largest changes of {}", max_rows,
-                                                            count_text(static_cast<double>(change.layers.size())))
-                                              : "By layer",
-              {"Layer", "Kind", "Before", "After", "Change", "95% interval", "Of its time", "Also"}};
+  Table table{"By layer",
+              {"Layer", "Kind", "Before", "After", change_heading(change), "95% interval", "Of its time", "Also"}};
   for (const auto& layer : first_rows(change.layers)) {
+    if (is_nil(layer.time.change_ns) && remarks(layer).empty()) continue;
     table.rows.emplace_back(time_cells(layer.name, {clipped(layer.either().kind, max_layer_name_bytes)}, layer.time))
         .push_back({remarks(layer)});
   }
-  document.add_section(std::move(table), 3);
+  if (table.rows.size() == max_rows && change.layers.size() > max_rows) {
+    table.title +=
+        fmt::format(": the {} largest changes of {}", max_rows, count_text(static_cast<double>(change.layers.size())));
+  }
+  if (!table.rows.empty()) document.add_section(std::move(table), 3);
   std::vector<std::string> lists;
   const auto list = [&](const char* title, auto&& is_listed) {
     std::vector<std::string> names;
     double count = 0;
     for (const auto& layer : change.layers) {
-      if (is_listed(layer) && ++count <= max_rows) names.push_back(clipped(layer.name, max_layer_name_bytes));
+      if (is_listed(layer) && ++count <= max_rows) names.push_back(clipped_path(layer.name, max_layer_name_bytes));
     }
     if (count > 0)
       lists.push_back(fmt::format("{} {}: {}{}", counted(count, "layer"), title, fmt::join(names, ", "),
@@ -102,13 +111,15 @@ void add_layers(const ModelChange& change, Document& document) {
 }
 
 void add_kinds(const ModelChange& change, Document& document) {
-  Table table{"By kind of layer", {"Kind", "Layers", "Before", "After", "Change", "95% interval", "Of its time"}};
+  Table table{"By kind of layer",
+              {"Kind", "Layers", "Before", "After", change_heading(change), "95% interval", "Of its time"}};
   for (const auto& [name, layers, time] : first_rows(change.kinds)) {
+    if (is_nil(time.change_ns) && layers[before] == layers[after]) continue;
     const Sides<std::string> counts{count_text(layers[before]), count_text(layers[after])};
     table.rows.push_back(
         time_cells(name, Cell::figure(layers[before] == layers[after] ? counts[after] : arrow(counts)), time));
   }
-  document.add_section(std::move(table), 3);
+  if (!table.rows.empty()) document.add_section(std::move(table), 3);
 }
 
 void add_kernels(const ModelChange& change, Document& document) {
@@ -128,6 +139,8 @@ std::string verdict_text(const ModelChange& change) {
       is_shifted ? fmt::format("a uniform shift of {}", signed_percent(change.shift.value_or(1) - 1)) : "";
   if (change.verdict == Verdict::unchanged)
     return is_shifted ? "no change beyond the noise and " + shift : "no change beyond the noise";
+  if (change.verdict == Verdict::unclear) return "no layer takes longer; either most got faster, or the machine did";
+  if (!change.judged().share()) return "more time, where it took none";
   return fmt::format("{:.1f}% {}{}", 100 * std::abs(change.judged().share().value_or(0)),
                      change.verdict == Verdict::slower ? "more time" : "less time",
                      is_shifted ? ", apart from " + shift : "");
@@ -157,9 +170,10 @@ std::vector<std::string> summary_lines(const Comparison& comparison, const Model
   if (comparison.fail_above) {
     const bool is_large = change.judged().share() > comparison.fail_above;
     lines.push_back(fmt::format("The gate of {:g}% {}.", 100 * *comparison.fail_above,
-                                change.fails ? "fails"
-                                : is_large   ? "passes, since this could be noise"
-                                             : "passes"));
+                                change.fails                         ? "fails"
+                                : change.verdict == Verdict::unclear ? "passes, since no layer takes longer"
+                                : is_large                           ? "passes, since this could be noise"
+                                                                     : "passes"));
   }
   return lines;
 }
@@ -167,7 +181,15 @@ std::vector<std::string> summary_lines(const Comparison& comparison, const Model
 }  // namespace
 
 void write_markdown(const Comparison& comparison, std::ostream& out) {
+  // A reader who stops at the verdict must know what it leaves out.
+  constexpr auto omissions =
+      std::to_array<std::string_view>({"models_unmatched", "stalls_differ", "mix_differs", "program_failed"});
+  std::vector<Bullet> leading;
+  std::vector<Bullet> caveats;
+  for (const auto& note : comparison.notes)
+    (std::ranges::count(omissions, note.code) > 0 ? leading : caveats).push_back({"Warning: " + note.message});
   Document document;
+  if (!leading.empty()) document.add(std::move(leading));
   for (const auto& change : comparison.models) {
     document.add(
         Heading{2, fmt::format("{}{}: {}", change.fails ? "Regression in " : "",
@@ -179,8 +201,6 @@ void write_markdown(const Comparison& comparison, std::ostream& out) {
     add_kinds(change, document);
     add_kernels(change, document);
   }
-  std::vector<Bullet> caveats;
-  for (const auto& note : comparison.notes) caveats.push_back({"Warning: " + note.message});
   caveats.push_back({fmt::format("Before: {}", comparison.names[before])});
   caveats.push_back({fmt::format("After: {}", comparison.names[after])});
   caveats.push_back({comparison.rounds > 0

@@ -157,8 +157,9 @@ Picture flame_of_layers(const std::vector<const Model*>& models) {
                                 {"op", "operator"},
                                 {"kernel", "GPU work"}});
   picture.title = is_one ? models.front()->label + ": time by layer" : "Time by layer";
-  picture.caption = is_one ? "Width is time in the mean step. Layers are in execution order."
-                           : "Width is time in all steady steps. Layers are in execution order.";
+  picture.caption =
+      is_one ? "Width is time in the mean step. A layer's own operators come first, then its layers in order."
+             : "Width is time in all steady steps. A layer's own operators come first, then its layers in order.";
   return picture;
 }
 

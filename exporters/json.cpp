@@ -10,11 +10,9 @@ constexpr int schema_version = 1;
 Json dtype_name(DType dtype) { return name_of(dtype); }
 
 Json spread_json(const Spread& spread) {
-  return {{"min_us", micros(spread.min_ns)},
-          {"median_us", micros(spread.median_ns)},
-          {"p95_us", micros(spread.p95_ns)},
-          {"max_us", micros(spread.max_ns)},
-          {"stddev_us", micros(spread.stddev_ns)}};
+  return {{"min_us", micros(spread.min_ns)},       {"median_us", micros(spread.median_ns)},
+          {"p95_us", micros(spread.p95_ns)},       {"max_us", micros(spread.max_ns)},
+          {"stddev_us", micros(spread.stddev_ns)}, {"mean_us", known(spread.mean_ns, micros)}};
 }
 
 Json work_json(const std::optional<Work>& work) {

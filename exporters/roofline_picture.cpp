@@ -247,7 +247,7 @@ Picture roofline_of(const Model& model) {
   });
   Picture picture{.title = model.label + ": roofline", .height = height};
   picture.caption =
-      fmt::format("Area is time. These {} hold {} of it{}.{}", counted(static_cast<double>(dots.size()), "layer"),
+      fmt::format("Area is time. These {} hold {} of the step{}.{}", counted(static_cast<double>(dots.size()), "layer"),
                   percent_text(shown_ns, model.duration_ns),
                   dots.size() < model.layers.size() ? "; the others have hardly any flops, or unknown ones" : "",
                   model.peaks ? "" : " The peaks are not known.");

@@ -36,10 +36,9 @@ EventSource events_of(const std::vector<fs::path>& inputs) {
 }
 
 void check_output(const std::optional<std::string>& output, const std::vector<fs::path>& inputs) {
-  std::error_code ignored;
   for (const auto& input : inputs) {
-    if (output && fs::equivalent(*output, input, ignored))
-      throw Error(fmt::format("{}: -o names the input, which would be lost", *output));
+    if (output && importing::is_read_for(input, *output))
+      throw Error(fmt::format("{}: -o names an input, which would be lost", *output));
   }
 }
 

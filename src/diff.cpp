@@ -1,7 +1,9 @@
 #include <sys/wait.h>
 
 #include <fstream>
+#include <iomanip>
 #include <iostream>
+#include <sstream>
 
 #include "aggregators/diff/compare.h"
 #include "analysis.h"
@@ -38,15 +40,25 @@ std::string last_words(const fs::path& log) {
   return last.empty() ? "" : ": " + clipped(last, max_bytes);
 }
 
+// Near enough to the shell's to find the files that it names.
+std::vector<fs::path> words_of(const std::string& command) {
+  std::vector<fs::path> words;
+  std::istringstream in(command);
+  for (std::string word; in >> std::ws && in >> std::quoted(word, in.peek() == '"' ? '"' : '\'');)
+    words.emplace_back(word);
+  return words;
+}
+
 // In a launcher of its own, since each leaves signals and helpers as suits a process that is about to end. A shell
 // passes no signal on to what it runs, so `timeout`, with no limit, is there to do that.
 int profile_once(const std::string& command, const fs::path& folder, const fs::path& log) {
   const std::string self = fs::canonical("/proc/self/exe");
-  const bool is_model_file = command.substr(0, command.find(' ')).ends_with(".onnx");
+  const auto words = words_of(command);
+  const bool is_model_file = !words.empty() && words.front().extension() == ".onnx";
   const std::string script =
-      is_model_file ? R"(exec </dev/null >"$2" 2>&1; exec "$0" model -o "$1" )" + command
-                    : R"(exec </dev/null >/dev/null 2>&1; exec "$0" run -o "$1" -- timeout 0 sh -c "exec >\"\$0\" 2>&1
-$3" "$2")";
+      is_model_file
+          ? R"(exec </dev/null >"$2" 2>&1; exec "$0" model -o "$1" )" + command
+          : R"(exec </dev/null >/dev/null 2>&1; exec "$0" run -o "$1" -- timeout 0 sh -c "exec >\"\$1\" 2>&1; shift; $3" sh "$2")";
   sigset_t mask;
   sigprocmask(SIG_SETMASK, nullptr, &mask);
   const int status = Child({"sh", "-c", script, self, folder, log, command}, {}, [](pid_t /*child*/) {}).wait();
@@ -101,6 +113,14 @@ bool compare(const DiffRequest& request) {
   if (request.inputs.size() + request.commands.size() != 2 || request.commands.size() == 1)
     throw Error("give two inputs, as in: layerprof diff before/ after/; or two commands, each after --run");
   check_output(request.output, request.inputs);
+  for (const auto& command : request.commands) {
+    auto files = words_of(command);
+    std::erase_if(files, [](const fs::path& word) {
+      std::error_code ignored;
+      return !fs::is_regular_file(word, ignored);
+    });
+    check_output(request.output, files);
+  }
   // It would otherwise be found wanting only after all the rounds.
   if (const fs::path folder = fs::path(request.output.value_or("")).parent_path();
       !folder.empty() && !fs::is_directory(folder))

@@ -86,6 +86,76 @@ def test_a_gain_never_fails(runner):
     assert diff(runner, net(), net(LAYERS | {"heavy": 500}), "--fail-above", "0%")["models"][0]["verdict"] == "faster"
 
 
+def test_a_gain_in_most_layers_is_no_regression_in_the_others(runner):
+    after = net({name: us if name == "heavy" else us / 2 for name, us in LAYERS.items()})
+    assert diff(runner, net(), after, "--fail-above", "5%")["models"][0]["verdict"] == "unclear"
+    assert "passes, since no layer takes longer" in text(runner, net(), after, "--fail-above", "5%")
+    diff(runner, net(), net(LAYERS | {"heavy": 2000}, speed=0.7), "--fail-above", "5%", status=1)
+
+
+def steps_of(*durations_us, name="net", trace=None):
+    trace = trace or Trace()
+    for us in durations_us:
+        trace.call(name, us)
+    return trace
+
+
+def test_what_the_verdict_leaves_out_comes_before_it(runner):
+    plain = [100] * 24
+    two = steps_of(*plain, name="other", trace=steps_of(*plain))
+    for before, after, code, words in (
+        (
+            steps_of(*plain),
+            steps_of(100, *([100] * 11 + [1300]) * 2),
+            "stalls_differ",
+            "0% to the mean before, and 100%",
+        ),
+        (steps_of(*plain), two, "models_unmatched", "Only after"),
+        (two, steps_of(*[100] * 70, name="other", trace=steps_of(*plain)), "mix_differs", "1 steps for each"),
+    ):
+        assert code in codes(diff(runner, before, after))
+        assert words in text(runner, before, after).splitlines()[0]
+    assert text(runner, two, two).startswith("## ")
+
+
+def test_a_failed_program_passes_no_gate(runner):
+    failed = net().add("note", code="program_failed", message="It crashed.")
+    assert "It crashed" in text(runner, net(), failed).splitlines()[0]
+    assert "its program failed" in runner.error("diff", "before.jsonl", "after.jsonl", "--fail-above", "5%")
+    assert not diff(runner, failed, failed, "--fail-above", "5%")["regression"]
+
+
+def test_single_steps_have_no_interval_of_nothing(runner):
+    assert diff(runner, net(steps=1), net(LAYERS | {"heavy": 1300}, steps=1))["models"][0]["interval_us"] is None
+
+
+def test_any_time_is_more_than_none(runner):
+    assert "where it took none" in text(runner, steps_of(0, 0, 0), steps_of(9, 9, 9), "--fail-above", "5%", status=1)
+
+
+def test_tables_have_only_what_changed_and_keep_the_ends_of_paths(runner):
+    assert "|" not in text(runner, net(), net())
+    path = "deep." * 40 + "last"
+    rows = text(runner, net(LAYERS | {path: 100}), net(LAYERS | {path: 300}, speed=2))
+    assert ("deep.last |" in rows, "small.0" in rows, "Change, without the shift" in rows) == (True, False, True)
+
+
+def test_no_input_is_overwritten(runner):
+    runner.profile("nn.Linear(4, 4)(torch.ones(4))")
+    (runner.folder / "traces").mkdir()
+    for name in ("traces/a.json", "my net.onnx"):
+        (runner.folder / name).write_bytes((SAMPLES / "kineto.json").read_bytes())
+    for arguments in (
+        ["diff", "traces", runner.out, "-o", "traces/a.json"],
+        ["report", "traces", "-o", "traces/a.json"],
+        ["report", runner.out, "-o", next(runner.out.glob("recording/*.lpr"))],
+        ["diff", "--run", "'my net.onnx' --steps 4", "--run", "true", "-o", "my net.onnx"],
+    ):
+        assert "would be lost" in runner.error(*arguments)
+    for folder in ("traces", "traces", runner.out):
+        runner("report", folder, "--format", "json", "-o", f"{folder}/report.json")
+
+
 def test_added_and_removed_layers(runner):
     before, after = net(LAYERS | {"old": 200}), net(LAYERS | {"new": 500})
     (model,) = diff(runner, before, after)["models"]
@@ -175,6 +245,7 @@ def test_names_stay_text(runner):
         (["a.jsonl", "a.jsonl", "-o", "a.jsonl"], "would be lost"),
         (["a.jsonl", SAMPLES / "stacks.folded"], "has no steps"),
         (["--run", "echo out of memory >&2; exit 3", "--run", "true"], "out of memory"),
+        (["--run", "no-such-program", "--run", "true"], "127: sh: "),
         (["--run", "true", "--run", "true"], "has no steps"),
         (["--run", "true", "--run", "true", "-o", "no/where.md"], "no such folder"),
     ],
@@ -212,7 +283,8 @@ def test_commands_take_turns_and_are_compared_absolutely(runner, sleeper):
 
 def test_model_files_are_compared_by_their_bare_steps(runner):
     onnx_models.linear(runner.folder)
-    command = f"net.onnx --steps 40 --threads 1 --runtime {onnx_models.LIBRARY} --batch"
+    (runner.folder / "net.onnx").rename(runner.folder / "my net.onnx")
+    command = f"'my net.onnx' --steps 40 --threads 1 --runtime {onnx_models.LIBRARY} --batch"
     output = runner("diff", "--run", f"{command} 1", "--run", f"{command} 4096", "--rounds", 2, "--format", "json")
     (model,) = json.loads(output.stdout)["models"]
     assert model["flops"]["after"] == 4096 * model["flops"]["before"]

@@ -80,6 +80,25 @@ def test_a_reused_address_makes_no_edge(runner):
     assert Graph(runner, runner.out).edges == {(str(at), str(at + 1)) for at in range(39)}
 
 
+@pytest.mark.parametrize(("operand", "found"), [("self.conv(x)", True), ("(self.conv(x), x)[1]", False)])
+def test_only_a_batch_norm_that_reads_the_convolution_can_be_folded(runner, operand, found):
+    report = runner.profile(f"""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.conv, self.norm = nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8)
+
+            def forward(self, x):
+                return self.norm({operand})
+
+        net, x = Net().eval(), torch.ones(1, 8, 256, 256)
+        with torch.inference_mode():
+            for _ in range(20):
+                net(x)
+    """)
+    assert ("fold_batch_norm" in report.findings()) == found
+
+
 def test_onnx_edges_are_those_of_the_model(runner):
     nodes = [
         node("Relu", ["x"], ["a"], "first"),

@@ -100,6 +100,7 @@ def test_by_keyboard_alone(show):
         assert chosen(tab) == layer
     tab.keyboard.type("/head")
     assert column(tab, 1) == ["net", "head"]
+    assert tab.get_attribute("#order .matches", "d") == "M4 0h1V100h-1z"
 
 
 def test_tables_sort_filter_and_fold(show):

@@ -12,6 +12,9 @@
 namespace layerprof::diff {
 namespace {
 
+// A difference can be beyond the noise of exact times, and still be none to speak of.
+constexpr double min_share = 0.01;
+
 using Measure = std::function<TimeChange(const Group&)>;
 
 template <typename Item>
@@ -101,15 +104,25 @@ std::optional<TimeChange> bare_change(const ModelChange& change) {
   return paired_change({{{&row}, {&row}}});
 }
 
+// A gain in most layers looks just like a faster machine on which the others got slower.
+bool may_be_all_gain(const ModelChange& change) {
+  double growth_ns = 0;
+  for (const auto& layer : change.layers)
+    growth_ns += std::max(layer.time.duration_ns[after] - layer.time.duration_ns[before], 0.0);
+  const Sides<double>& step_ns = change.step.duration_ns;
+  return change.removes_shift && step_ns[after] < step_ns[before] && growth_ns < min_share * step_ns[before];
+}
+
 void judge(ModelChange& change, const Request& request) {
-  // A difference can be beyond the noise of exact times, and still be none to speak of.
-  constexpr double min_share = 0.01;
   const TimeChange& time = change.judged();
   const bool is_beyond_noise = std::abs(time.change_ns) > time.margin_ns.value_or(0);
-  const double share = time.share().value_or(0);
+  const double share = time.share().value_or(time.change_ns > 0 ? HUGE_VAL : 0);
   change.fails = request.fail_above && is_beyond_noise && share > *request.fail_above;
   if (change.fails || (is_beyond_noise && std::abs(share) >= min_share))
     change.verdict = share > 0 ? Verdict::slower : Verdict::faster;
+  if (change.verdict != Verdict::slower || !may_be_all_gain(change)) return;
+  change.verdict = Verdict::unclear;
+  change.fails = false;
 }
 
 void fill(ModelChange& change, const Request& request, std::vector<Note>& notes) {
@@ -139,12 +152,18 @@ void fill(ModelChange& change, const Request& request, std::vector<Note>& notes)
   judge(change, request);
 }
 
+bool has_failed(const Profile& profile) { return std::ranges::count(profile.notes, "program_failed", &Note::code) > 0; }
+
 }  // namespace
 
 Comparison compare(const Sides<std::span<const Profile>>& runs, const Request& request) {
   const std::size_t rounds = runs[before].size();
   Comparison comparison{request.names, rounds > 1 ? static_cast<int>(rounds) : 0, request.fail_above};
   const Sides<const Profile*> firsts{&runs[before].front(), &runs[after].front()};
+  if (request.fail_above && has_failed(*firsts[after]) && !has_failed(*firsts[before])) {
+    throw Error(fmt::format("{}: its program failed, so no gate can pass it; compare it without --fail-above",
+                            request.names[after]));
+  }
   std::map<const Model*, std::vector<const Model*>> repeats;  // by those of the first round
   for (const Side side : both_sides) {
     for (const Profile& run : runs[side]) {
@@ -158,12 +177,14 @@ Comparison compare(const Sides<std::span<const Profile>>& runs, const Request& r
     if (old_model->minor && new_model->minor) continue;
     compared.insert({old_model, new_model});
     warn_of_differences(change, comparison.notes);
+    warn_of_stalls(change, comparison.notes);
     fill(comparison.models.emplace_back(std::move(change)), request, comparison.notes);
   }
   if (comparison.models.empty()) {
     throw Error(fmt::format("{} and {} have no model in common; `layerprof report --table models` lists those of each",
                             request.names[before], request.names[after]));
   }
+  warn_of_mix(comparison.models, comparison.notes);
   warn_of_inputs(firsts, compared, comparison.notes);
   return comparison;
 }

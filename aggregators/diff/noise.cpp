@@ -123,7 +123,7 @@ TimeChange StoredNoise::change_of(const Group& group) const {
     within += variance_of_mean(blocks_ns) / (divisors[side] * divisors[side]);
     degrees += shifts.size() - 1;
   }
-  if (degrees == 0 && !shift_) return change;
+  if (degrees == 0 && scatter_ == 0) return change;
 
   // No run's own steps show what differs from one process to the next. The scatter of the layers does.
   double squares = 0;

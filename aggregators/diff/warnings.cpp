@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "../statistics.h"
 #include "layerprof/text.h"
 
 namespace layerprof::diff {
@@ -46,6 +47,41 @@ void warn_of_differences(const ModelChange& change, std::vector<Note>& notes) {
     const Sides<std::string> values{of(change.model(before)), of(change.model(after))};
     if (!values[before].empty() && !values[after].empty() && values[before] != values[after])
       add(notes, {code, fmt::format("{} differ: {} before, and {} after.", subject, values[before], values[after])});
+  }
+}
+
+void warn_of_stalls(const ModelChange& change, std::vector<Note>& notes) {
+  constexpr double notable_share = 0.2;
+  Sides<double> added{};  // to a step, by those that its mean leaves out
+  for (const Side side : both_sides) {
+    std::vector<double> shares;
+    for (const Model* run : change.runs[side]) {
+      if (!run->spread.mean_ns || run->duration_ns <= 0) return;
+      shares.push_back(std::max(*run->spread.mean_ns / run->duration_ns - 1, 0.0));
+    }
+    std::ranges::sort(shares);
+    added[side] = quantile(shares, 0.5);
+  }
+  if (std::abs(added[after] - added[before]) < notable_share) return;
+  add(notes,
+      {"stalls_differ",
+       fmt::format("{}: the slowest tenth of steps is in no figure here. It adds {:.0f}% to the mean before, and "
+                   "{:.0f}% after.",
+                   change.model(after).label, 100 * added[before], 100 * added[after])});
+}
+
+void warn_of_mix(const std::vector<ModelChange>& changes, std::vector<Note>& notes) {
+  constexpr double notable_factor = 1.5;
+  const ModelChange& first = changes.front();
+  for (const auto& change : changes) {
+    const auto rate = [&](Side side) {
+      return share_of(static_cast<double>(change.model(side).steps), static_cast<double>(first.model(side).steps));
+    };
+    if (std::max(rate(before), rate(after)) <= notable_factor * std::min(rate(before), rate(after))) continue;
+    add(notes, {"mix_differs",
+                fmt::format("Only the time of a step is compared, but {} has {:.2g} steps for each of {} before, and "
+                            "{:.2g} after.",
+                            change.model(after).label, rate(before), first.model(after).label, rate(after))});
   }
 }
 

@@ -76,6 +76,11 @@ class Opener {
     }
   }
 
+  bool reads(const fs::path& file) {
+    choose_sources();
+    return std::ranges::any_of(sources_, [&](const Source& each) { return fs::equivalent(each.path, file); });
+  }
+
   Opened finish() {
     choose_sources();
     for (Source& source : sources_) about(source.path, [&] { read(source); });
@@ -219,6 +224,20 @@ Opened open_inputs(const std::vector<fs::path>& paths) {
   Opener opener;
   for (const auto& path : paths) opener.add(path);
   return opener.finish();
+}
+
+bool is_read_for(const fs::path& input, const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_directory(input, ignored) || !fs::is_regular_file(file, ignored))
+    return fs::equivalent(input, file, ignored);
+  const fs::path real = fs::canonical(file);
+  if (const auto folder = recording_in(input)) {
+    return fs::equivalent(real.parent_path(), *folder) &&
+           (real.extension() == recording::file_extension || real.parent_path().filename() == recording::folder_name);
+  }
+  Opener opener;
+  opener.add(input);
+  return opener.reads(file);
 }
 
 }  // namespace layerprof::importing

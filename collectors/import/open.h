@@ -15,4 +15,7 @@ using Opened = std::variant<EventSource, std::vector<Profile>>;
 // Each is a file, a folder of files, a run's folder or its recording, or "-". Throws Error, which names the file.
 Opened open_inputs(const std::vector<std::filesystem::path>& paths);
 
+// Whether opening that input reads the file.
+bool is_read_for(const std::filesystem::path& input, const std::filesystem::path& file);
+
 }  // namespace layerprof::importing

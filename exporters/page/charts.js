@@ -51,6 +51,7 @@ function orderView(model, choose) {
   ].filter(([, key]) => highest(key) > 0);
   const status = html('p', {class: 'status'});
   const markers = [];
+  const matches = [];
   let chosen = 0;
 
   function strip([title, key, style, format]) {
@@ -72,6 +73,7 @@ function orderView(model, choose) {
     }
     const bar = (layer, at) => layer[key] > top / 200 ? `M${at + 0.2} 100v${-99 * layer[key] / top}h0.6V100z` : '';
     markers.push(svg('rect', {class: 'marker', width: 1, y: -2, height: 104}));
+    matches.push(svg('path', {class: 'matches'}));
     const frame = {
       viewBox: `0 0 ${layers.length} 100`,
       preserveAspectRatio: 'none',
@@ -81,7 +83,7 @@ function orderView(model, choose) {
     };
     return html(
         'div', {class: 'strip'}, html('div', {}, title, caption(`to ${format(top)}`)),
-        svg('svg', frame, svg('path', {class: style, d: layers.map(bar).join('')}), markers.at(-1)));
+        svg('svg', frame, matches.at(-1), svg('path', {class: style, d: layers.map(bar).join('')}), markers.at(-1)));
   }
 
   const keys = {
@@ -99,6 +101,10 @@ function orderView(model, choose) {
     show(layer) {
       chosen = layer;
       for (const marker of markers) marker.setAttribute('x', layer);
+    },
+    search(text) {
+      const bands = layers.map((layer, at) => matchesLayer(layer, text) ? `M${at} 0h1V100h-1z` : '').join('');
+      for (const path of matches) path.setAttribute('d', bands);
     },
   };
 }

@@ -55,8 +55,8 @@ struct KernelChange {
   Sides<double> duration_ns{};
 };
 
-enum class Verdict : std::uint8_t { unchanged, slower, faster };
-inline constexpr auto verdict_names = std::to_array<std::string_view>({"unchanged", "slower", "faster"});
+enum class Verdict : std::uint8_t { unchanged, slower, faster, unclear };
+inline constexpr auto verdict_names = std::to_array<std::string_view>({"unchanged", "slower", "faster", "unclear"});
 
 struct ModelChange {
   Sides<std::vector<const Model*>> runs;  // one each, or one for each round

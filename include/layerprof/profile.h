@@ -116,6 +116,7 @@ struct Spread {
   double p95_ns = 0;
   double max_ns = 0;
   double stddev_ns = 0;
+  std::optional<double> mean_ns;  // with the slowest and fastest steps; older reports lack it
 };
 
 enum class Bound : std::uint8_t { compute, memory, overhead };

@@ -75,6 +75,14 @@ inline std::string clipped(const std::string& text, std::size_t max_bytes) {
   return text.substr(0, max_bytes) + "…";
 }
 
+// Paths differ at their ends.
+inline std::string clipped_path(const std::string& path, std::size_t max_bytes) {
+  if (path.size() <= max_bytes) return path;
+  auto tail = path.size() - max_bytes / 2;
+  while (tail < path.size() && (static_cast<unsigned char>(path[tail]) & 0xC0U) == 0x80U) ++tail;
+  return clipped(path, max_bytes / 2) + path.substr(tail);
+}
+
 inline std::string shape_text(const Shape& shape) {
   return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "×"));
 }

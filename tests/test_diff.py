@@ -226,7 +226,8 @@ def test_names_stay_text(runner):
     pair = hostile_net(), hostile_net(200)
     assert {layer["name"] for layer in diff(runner, *pair)["models"][0]["layers"]} > set(HOSTILE_NAMES)
     for sides in (pair, (Trace().call("<i>net</i> 3", 5), pair[1])):
-        page = ElementTree.fromstring(f"<page>{MarkdownIt().enable('table').render(text(runner, *sides))}</page>")
+        markdown = text(runner, *sides, "--absolute")
+        page = ElementTree.fromstring(f"<page>{MarkdownIt().enable('table').render(markdown)}</page>")
         assert not {element.tag for element in page.iter()} & {"b", "i", "em", "a", "img"}
         assert set(HOSTILE_NAMES[:8]) < {cell.text for cell in page.iter("td")}
     titles = ElementTree.fromstring(text(runner, *pair, "--format", "svg")).iter(SVG + "title")

@@ -185,13 +185,15 @@ def test_callers_that_run_at_once_share_the_processors(runner, processes, thread
 @pytest.fixture(scope="module")
 def faulty_and_mended(module_runner):
     program = """
-        import faults
+        import faults, time
         for name in [code + suffix for code in faults.FAULTS for suffix in ("", ":mended")]:
             torch.set_num_threads(1)
             model, inputs = faults.load(name)
             model.__class__ = type(name, (nn.Sequential,), {})
             with torch.inference_mode():
-                for _ in range(6):
+                # A model with under 1% of the time would be minor, and get no findings.
+                steps, until = 0, time.monotonic() + 0.4
+                while (steps := steps + 1) <= 6 or time.monotonic() < until:
                     model(**inputs)
     """
     steady_heap = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}

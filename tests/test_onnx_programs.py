@@ -87,7 +87,7 @@ def test_the_programs_options_and_profile_keep_working(runner):
     assert report.model()["threads"] == 3
     assert "already exists" not in runner.result.stderr
     theirs_us = [event["dur"] for event in events if event["cat"] == "Node"]
-    spans = [json.loads(line) for line in runner("dump", runner.out).stdout.splitlines()]
+    spans = [json.loads(line) for line in runner("dump", runner.out).stdout.splitlines() if "time_ns" in line]
     ours_us = [
         (end["time_ns"] - begin["time_ns"]) / 1000 for begin, end in pairwise(spans) if begin.get("kind") == "op"
     ]

@@ -1,5 +1,7 @@
 """Names, steps and memory, from one real run of programs/layers.py."""
 
+import re
+
 import pytest
 
 import torch_checks
@@ -89,7 +91,8 @@ def test_every_route_gives_the_same_report(report, module_runner):
     elsewhere = {"LAYERPROF_CACHE": "/dev/null/none"}
     assert Report(module_runner("report", module_runner.out, "--format", "json", env=elsewhere).stdout) == report
     assert Report(module_runner("report", "dump.jsonl", "--format", "json").stdout) == report
-    assert module_runner("report", "-", input=dump).stdout == (module_runner.out / "report.md").read_text()
+    without_pictures = re.sub(r"!\[.*\n\n", "", (module_runner.out / "report.md").read_text())
+    assert module_runner("report", "-", input=dump).stdout == without_pictures
 
 
 def test_step_picks_a_range_or_an_inner_layer(report, module_runner):

@@ -1,5 +1,6 @@
 add_library(layerprof_aggregators STATIC
   aggregate.cpp
+  compilations.cpp
   cost/aten.cpp
   cost/cost_model.cpp
   cost/expression.cpp
@@ -41,11 +42,15 @@ add_library(layerprof_aggregators STATIC
   notes.cpp
   operator_findings.cpp
   operator_rows.cpp
+  overhead_cause.cpp
   plan.cpp
+  ranks.cpp
   roofline.cpp
   shapes.cpp
   statistics.cpp
+  step_choice.cpp
   step_cutter.cpp
+  step_likeness.cpp
   step_reader.cpp
   survey.cpp
   sweep.cpp

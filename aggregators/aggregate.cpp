@@ -9,6 +9,7 @@
 #include "cpu/findings.h"
 #include "cpu/notes.h"
 #include "cpu/weights.h"
+#include "compilations.h"
 #include "findings.h"
 #include "gpu/peaks.h"
 #include "gpu/replay.h"
@@ -80,6 +81,7 @@ void label_models(std::vector<Model*> models) {
     if (model->source && !model->source->part.empty() && model->source->part != model->name)
       model->label += " (" + model->source->part + ')';
   }
+  extend_ambiguous([](const Model& model) { return model.compiled ? " compiled" : ""; });
   extend_ambiguous([](const Model& model) {
     if (model.pooled_shapes > 0) return fmt::format(" ({})", counted(model.pooled_shapes, "other shape"));
     return model.input ? fmt::format(" ({})", shape_text(model.input->shape)) : "";
@@ -92,9 +94,9 @@ void label_models(std::vector<Model*> models) {
   extend_ambiguous(
       [](const Model& model) { return model.narrow_type ? fmt::format(" in {}", name_of(*model.narrow_type)) : ""; });
   extend_ambiguous([](const Model& model) { return model.threads ? " on " + counted(*model.threads, "thread") : ""; });
-  std::map<std::string, int> seen;
+  std::map<std::pair<std::string, std::optional<int>>, int> seen;  // ranks are merged later
   for (auto* model : models) {
-    if (const int count = ++seen[model->label]; count > 1) model->label += fmt::format(" #{}", count);
+    if (const int count = ++seen[{model->label, model->rank}]; count > 1) model->label += fmt::format(" #{}", count);
   }
 }
 
@@ -111,11 +113,6 @@ bool takes_advice(const Model& model) {
   const auto& source = model.source;
   return (model.on_cpu || model.gpu) && !model.minor && !model.is_program() &&
          (!source || (source->timing == Timing::timeline && (model.session || source->host == "Python")));
-}
-
-void add_peaks(Profile& profile, const Peaks& peaks) {
-  const auto same = [&](const Peaks& other) { return other.is_of_same_machine(peaks); };
-  if (std::none_of(profile.peaks.begin(), profile.peaks.end(), same)) profile.peaks.push_back(peaks);
 }
 
 void add_tree(Model& model) {
@@ -149,7 +146,8 @@ class Aggregator {
     if (is_one_step()) close_program_step();
   }
 
-  Profile finish() {
+  Profile finish(std::optional<int> rank) {
+    for (const auto& root : rank ? std::vector<Root>() : survey_.roots) rank = root.rank ? std::min(rank.value_or(*root.rank), *root.rank) : rank;
     Profile profile{.facts = survey_.facts, .notes = notes_on_input(survey_)};
     if (survey_.tally.timed_ops > 0) profile.op_time_ns = survey_.tally.op_time_ns;
     profile.kernels = survey_.gpu->index.totals().kernels;
@@ -157,9 +155,12 @@ class Aggregator {
     for (const auto index : rank_models()) {
       profile.models.push_back(finish_model(index));
       count_all_runs(profile.models.back(), profile);
-      if (const auto& peaks = profile.models.back().peaks) add_peaks(profile, *peaks);
+      count_unseen_work(profile.models.back(), index, profile);
+      if (const auto& peaks = profile.models.back().peaks) profile.add_peaks(*peaks);
     }
-    profile.shapes = shape_rows(survey_);
+    profile.shapes = shape_rows(survey_, rank);
+    profile.compilations = compile_rows(survey_, rank);
+    if (auto note = note_on_compiling(profile.compilations)) profile.notes.push_back(std::move(*note));
     profile.batches = batch_rows(profile);
     profile.findings = new_shape_findings(profile.shapes, warm_ups_);
     profile.counters = cpu::counter_totals(survey_.cpu);
@@ -198,7 +199,7 @@ class Aggregator {
   // Counters are always on, so only those that were asked for make a model of a program with no operators.
   bool is_one_step() const {
     const bool is_watched = survey_.cpu.whole_run() && (!frames_.empty() || survey_.facts.contains("events"));
-    return survey_.steps.empty() && (survey_.outside_ops > 0 || is_watched) && !survey_.options.step &&
+    return survey_.steps.empty() && (survey_.outside_ops > 0 || is_watched) && !survey_.options.step && survey_.steps_outside_window == 0 &&
            survey_.tally.failed_steps + survey_.unfinished_steps == 0;
   }
 
@@ -208,7 +209,10 @@ class Aggregator {
     const auto add = [&](const Thread& thread, std::int64_t begin_ns, std::int64_t end_ns) {
       windows.push_back({{thread.pid, thread.tid}, begin_ns, end_ns});
     };
-    for (const auto& step : survey_.steps) add(survey_.threads[step.thread], step.host_begin_ns, step.host_end_ns);
+    for (const auto& step : survey_.steps) {
+      add(survey_.threads[step.thread], step.host_begin_ns, step.host_end_ns);
+      windows.back().takes_charges = plan_.roles[windows.size() - 1].in_mean;
+    }
     if (!is_one_step()) return windows;
     for (const auto& [thread, span] : survey_.outside_spans_ns) add(thread, span.first, span.second);
     if (const auto& run = survey_.cpu.whole_run(); windows.empty())
@@ -217,16 +221,20 @@ class Aggregator {
   }
 
   void add_step(const Step& step) {
-    if (next_step_ == plan_.roles.size()) return;  // the input grew since the survey
+    if (next_step_ == plan_.roles.size() || !survey_.is_in_window(step)) return;  // the input may have grown
     StepRole role = plan_.roles[next_step_];
     role.goes_on = ++pieces_ < survey_.steps[next_step_].pieces;
-    trees_[role.model].add_step(step, role, windows_.empty() ? nullptr : &windows_[next_step_]);
+    const cpu::Window* window = windows_.empty() ? nullptr : &windows_[next_step_];
+    // Most steps of a long run count for nothing but their own time.
+    if (role.is_warm_up || role.steady_index || role.weight > 0 || role.counters_hold || !step.flows.empty() || step.flaw > Flaw::bare || (window && !window->samples.empty()))
+      trees_[role.model].add_step(step, role, window);
     if (role.goes_on) return;
     pieces_ = 0;
     gaps_.after_step(step, survey_.root_of(survey_.steps[next_step_++]), role);
   }
 
   void add_outside_op(const Step& op) {
+    if (!survey_.is_in_window(op)) return;
     if (is_one_step()) {
       trees_.front().add_outside_op(op);
     } else if (stepping_threads_.contains(op.thread)) {
@@ -251,15 +259,15 @@ class Aggregator {
     std::vector<std::size_t> order(plan_.models.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return total_ns(a) > total_ns(b); });
-    double all_ns = 0;
-    for (const auto index : order) all_ns += total_ns(index);
+    std::map<std::optional<int>, double> all_ns;  // by rank
+    for (const auto index : order) all_ns[plan_.models[index].model.rank] += total_ns(index);
     std::vector<Model*> models;
     for (const auto index : order) {
       models.push_back(&plan_.models[index].model);
       const bool lone =
           plan_.models[index].among_many_shapes && models.back()->warmup_steps + models.back()->steps == 1;
       models.back()->minor = index != order.front() && !survey_.facts.contains("batches") &&
-                             (lone || total_ns(index) < minor_share * all_ns);
+                             (lone || total_ns(index) < minor_share * all_ns[models.back()->rank]);
     }
     label_models(models);
     return order;
@@ -292,10 +300,24 @@ class Aggregator {
     return model;
   }
 
+  // The totals are of the whole run, so a step without operators or kernels counts with its model's mean.
+  void count_unseen_work(const Model& model, std::size_t index, Profile& profile) const {
+    if (!model.sampling) return;
+    const auto skipped = static_cast<double>(model.sampling->skipped_steps);
+    double op_ns = 0;
+    for (const auto& layer : model.layers) {
+      for (const auto& op : layer.operators) op_ns += op.duration_ns;
+    }
+    if (profile.op_time_ns && !model.gpu) *profile.op_time_ns += op_ns * (skipped + plan_.models[index].light_steps);
+    if (!model.gpu) return;
+    profile.kernels = capped_sum(profile.kernels, static_cast<std::int64_t>(std::min(std::round(skipped * model.gpu->kernels), 1e18)));
+    profile.kernel_time_ns += skipped * model.gpu->kernel_ns;
+  }
+
   // Models that take turns in one loop all see the same pause; only the first to ask may report it.
   bool claim_gaps(const PlannedModel& model) {
     const auto overlaps = [&](const PlannedModel* other) {
-      return model.first_begin_ns < other->last_end_ns && other->first_begin_ns < model.last_end_ns;
+      return model.model.rank == other->model.rank && model.first_begin_ns < other->last_end_ns && other->first_begin_ns < model.last_end_ns;
     };
     if (std::any_of(gap_claims_.begin(), gap_claims_.end(), overlaps)) return false;
     gap_claims_.push_back(&model);
@@ -328,12 +350,12 @@ Profile merge_reports(std::vector<Profile> reports) {
       std::ranges::move(more.*list, std::back_inserter(all.*list));
     };
     append(&Profile::models), append(&Profile::findings), append(&Profile::sampled), append(&Profile::notes);
-    for (const auto& peaks : more.peaks) add_peaks(all, peaks);
+    for (const auto& peaks : more.peaks) all.add_peaks(peaks);
     add_known(all.op_time_ns, more.op_time_ns);
     all.kernels = std::min(all.kernels, max_time_ns / 2) + std::min(more.kernels, max_time_ns / 2);
     all.kernel_time_ns += more.kernel_time_ns;
     // These are of one run each.
-    all.counters.clear(), all.shapes.clear(), all.batches.clear();
+    all.counters.clear(), all.shapes.clear(), all.batches.clear(), all.compilations.clear();
   }
   std::ranges::stable_sort(all.models, std::greater(), &Model::total_ns);
   std::map<std::string, int> seen;
@@ -344,10 +366,10 @@ Profile merge_reports(std::vector<Profile> reports) {
   return all;
 }
 
-Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth) {
+Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth, std::optional<int> rank) {
   Aggregator aggregator(survey, max_depth);
   aggregator.read(source);
-  return aggregator.finish();
+  return aggregator.finish(rank);
 }
 
 }  // namespace layerprof

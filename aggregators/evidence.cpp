@@ -10,12 +10,6 @@ namespace {
 
 constexpr double min_streaming_bytes = 64 << 10;
 
-void add(Activity& activity, const Call& call, double bytes) {
-  activity.calls += 1;
-  activity.duration_ns += call.duration_ns();
-  activity.bytes += bytes;
-}
-
 // With one channel or one pixel, the two layouts are the same.
 bool is_planar_image(const Tensor& tensor) {
   const Shape& shape = tensor.shape;
@@ -34,33 +28,42 @@ bool is_in_training_mode(const Call& call) {
 
 }  // namespace
 
-void EvidenceCollector::begin_step(CallTree step) {
+void EvidenceCollector::add(Activity& activity, const Call& call, double bytes) const {
+  activity.calls += weight_;
+  activity.duration_ns += weight_ * call.duration_ns();
+  activity.bytes += weight_ * bytes;
+}
+
+void EvidenceCollector::begin_step(CallTree step, double weight) {
+  weight_ = weight;
+  sums_ = &by_node_[0];
   convolved_.reset();
-  sums_.freed_bytes -= step.front().end_bytes - step.front().begin_bytes;
+  sums_->freed_bytes -= weight * (step.front().end_bytes - step.front().begin_bytes);
   for (const Call& call : step) {
-    sums_.freed_bytes += call.allocated_bytes;
-    sums_.largest_allocation_bytes = std::max(sums_.largest_allocation_bytes, call.allocated_bytes);
-    sums_.training_mode |= is_in_training_mode(call);
+    sums_->freed_bytes += weight * call.allocated_bytes;
+    sums_->largest_allocation_bytes = std::max(sums_->largest_allocation_bytes, call.allocated_bytes);
+    sums_->training_mode |= is_in_training_mode(call);
   }
 }
 
-void EvidenceCollector::see(const cost::Piece& piece, const std::string& layer, bool normalises_other) {
+void EvidenceCollector::see(const cost::Piece& piece, std::size_t node, const std::string& layer, bool normalises_other) {
+  sums_ = &by_node_[node];
   const Call& call = piece.calls.front();
   const Tensor* input = first_tensor(*call.inputs);
   const double bytes = piece.cost.work.bytes();
   const auto convolved = std::exchange(convolved_, std::nullopt);
-  sums_.quantized |= piece.cost.dtype == DType::qint8;
+  sums_->quantized |= piece.cost.dtype == DType::qint8;
   if (!input) return;
   extend_chain(piece, layer);
   see_copy(piece, layer);
   if (cost::is_convolution(piece.cost.family)) see_convolution(piece);
   if (piece.cost.work.matmul_flops > 0 && cost::backend_of(piece.calls) == "math attention")
-    add(sums_.unfused_attention, call, bytes);
+    add(sums_->unfused_attention, call, bytes);
   if (piece.cost.family == cost::Family::batch_norm && convolved == input->shape && !normalises_other)
-    add(sums_.foldable_norms, call, bytes);
-  if (piece.cost.family == cost::Family::pooling && is_planar_image(*input)) add(sums_.planar_pools, call, bytes);
+    add(sums_->foldable_norms, call, bytes);
+  if (piece.cost.family == cost::Family::pooling && is_planar_image(*input)) add(sums_->planar_pools, call, bytes);
   if (piece.cost.family == cost::Family::elementwise || piece.cost.family == cost::Family::batch_norm) {
-    if (bytes >= min_streaming_bytes) add(sums_.streaming, call, bytes);
+    if (bytes >= min_streaming_bytes) add(sums_->streaming, call, bytes);
   }
 }
 
@@ -69,17 +72,17 @@ void EvidenceCollector::see_convolution(const cost::Piece& piece) {
   const Tensor& output = *first_tensor(*piece.outputs);
   if (piece.cost.family != cost::Family::transposed_convolution) convolved_ = output.shape;
   if (piece.cost.family != cost::Family::pointwise_convolution && cost::backend_of(piece.calls).starts_with("slow_")) {
-    add(sums_.fallback_convs, call, piece.cost.work.bytes());
-    if (piece.cost.dtype == DType::float64) sums_.float64_convs_ns += call.duration_ns();
+    add(sums_->fallback_convs, call, piece.cost.work.bytes());
+    if (piece.cost.dtype == DType::float64) sums_->float64_convs_ns += weight_ * call.duration_ns();
   }
   if (output.shape.size() != 4) return;
   // A result that was worked out has no layout, and would have that of the input.
   if (is_planar_image(call.outputs ? output : *first_tensor(*call.inputs)) &&
       cost::backend_of(piece.calls) == "oneDNN") {
-    add(sums_.planar_convs, call, piece.cost.work.bytes() - piece.cost.weight_bytes);
+    add(sums_->planar_convs, call, piece.cost.work.bytes() - piece.cost.weight_bytes);
   }
   for (const Call& inner : piece.calls) {
-    if (inner.span->name == "aten::clone" && inner.inputs) add(sums_.relayouts, inner, cost::bytes_in(*inner.inputs));
+    if (inner.span->name == "aten::clone" && inner.inputs) add(sums_->relayouts, inner, cost::bytes_in(*inner.inputs));
   }
 }
 
@@ -93,10 +96,10 @@ void EvidenceCollector::see_copy(const cost::Piece& piece, const std::string& la
   bool crosses = !output;
   for_each_tensor(*call.inputs, [&](const Tensor& input) { crosses = crosses || input.device != output->device; });
   if (crosses || piece.cost.work.bytes() < min_streaming_bytes) return;
-  add(sums_.copies, call, piece.cost.work.write_bytes);
-  sums_.copies.places_ns[layer] += call.duration_ns();
-  sums_.casts_ns += casts ? call.duration_ns() : 0;
-  sums_.joins_ns += joins ? call.duration_ns() : 0;
+  add(sums_->copies, call, piece.cost.work.write_bytes);
+  sums_->copies.places_ns[layer] += weight_ * call.duration_ns();
+  sums_->casts_ns += casts ? weight_ * call.duration_ns() : 0;
+  sums_->joins_ns += joins ? weight_ * call.duration_ns() : 0;
 }
 
 void EvidenceCollector::extend_chain(const cost::Piece& piece, const std::string& layer) {
@@ -111,37 +114,49 @@ void EvidenceCollector::extend_chain(const cost::Piece& piece, const std::string
   for_each_tensor(*call.inputs, [&](const Tensor& input) {
     follows |= input.shape == chain_.result.shape && input.dtype == chain_.result.dtype;
   });
-  if (follows) chain_.passed_bytes += 2 * chain_.result.bytes();
+  if (follows) chain_.passed_bytes += weight_ * 2 * chain_.result.bytes();
   if (!follows) close_chain();
   add(chain_.sums, call, work.bytes());
   if (!chain_.first_layer) chain_.first_layer = &layer;
   chain_.last_layer = &layer;
   chain_.result = *output;
+  chain_.owner = sums_;
 }
 
 void EvidenceCollector::close_chain() {
   constexpr double min_calls = 3;
-  const auto [sums, passed_bytes, first, last, result] = std::exchange(chain_, {});
-  if (sums.calls < min_calls) return;
-  sums_.chains.calls += sums.calls;
-  sums_.chains.duration_ns += sums.duration_ns;
-  sums_.chains.bytes += passed_bytes;
-  sums_.chains.places_ns[first == last ? "in " + *first : fmt::format("from {} to {}", *first, *last)] +=
-      sums.duration_ns;
-  sums_.chain_saving_ns += sums.duration_ns * std::min(passed_bytes / sums.bytes, 1.0);
+  const auto [sums, passed_bytes, first, last, result, owner] = std::exchange(chain_, {});
+  if (sums.calls < min_calls * weight_) return;
+  owner->chains.calls += sums.calls;
+  owner->chains.duration_ns += sums.duration_ns;
+  owner->chains.bytes += passed_bytes;
+  owner->chains.places_ns[first == last ? "in " + *first : fmt::format("from {} to {}", *first, *last)] += sums.duration_ns;
+  owner->chain_saving_ns += sums.duration_ns * std::min(passed_bytes / sums.bytes, 1.0);
 }
 
-Evidence EvidenceCollector::evidence(std::size_t steps) const {
-  Evidence means = sums_;
-  const auto count = static_cast<double>(std::max<std::size_t>(steps, 1));
-  for (Activity* activity : std::initializer_list<Activity*>{
-           &means.foldable_norms, &means.planar_convs, &means.planar_pools, &means.relayouts, &means.streaming,
-           &means.chains, &means.copies, &means.fallback_convs, &means.unfused_attention}) {
-    *activity = {activity->calls / count, activity->duration_ns / count, activity->bytes / count};
+Evidence EvidenceCollector::evidence(const std::function<std::optional<Divisors>(std::size_t)>& divisors_of) const {
+  Evidence means;
+  for (const auto& [node, sums] : by_node_) {
+    const auto divisors = divisors_of(node);
+    if (!divisors) continue;
+    const auto add_activity = [&](Activity& mean, const Activity& sum) {
+      mean = {mean.calls + sum.calls / divisors->work, mean.duration_ns + sum.duration_ns / divisors->time,
+              mean.bytes + sum.bytes / divisors->work};
+    };
+    for (const auto activity : {&Evidence::foldable_norms, &Evidence::planar_convs, &Evidence::planar_pools, &Evidence::relayouts,
+                                &Evidence::streaming, &Evidence::fallback_convs, &Evidence::unfused_attention})
+      add_activity(means.*activity, sums.*activity);
+    for (const auto activity : {&Evidence::chains, &Evidence::copies}) {
+      add_activity(means.*activity, sums.*activity);
+      for (const auto& [place, sum_ns] : (sums.*activity).places_ns) (means.*activity).places_ns[place] += sum_ns / divisors->time;
+    }
+    for (const auto time : {&Evidence::chain_saving_ns, &Evidence::casts_ns, &Evidence::joins_ns, &Evidence::float64_convs_ns})
+      means.*time += sums.*time / divisors->time;
+    means.freed_bytes += sums.freed_bytes / divisors->work;
+    means.largest_allocation_bytes = std::max(means.largest_allocation_bytes, sums.largest_allocation_bytes);
+    means.training_mode |= sums.training_mode;
+    means.quantized |= sums.quantized;
   }
-  for (double* sum_ns : {&means.chain_saving_ns, &means.casts_ns, &means.joins_ns, &means.float64_convs_ns})
-    *sum_ns /= count;
-  means.freed_bytes /= count;
   return means;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cost/cost_model.h"
+#include "operator_rows.h"
 
 namespace layerprof {
 
@@ -17,7 +18,7 @@ struct Activity {
 };
 
 struct PlacedActivity : Activity {
-  std::map<std::string, double> places_ns;  // over all steps
+  std::map<std::string, double> places_ns;  // of a step
 };
 
 // Per step.
@@ -45,13 +46,15 @@ struct Evidence {
 
 class EvidenceCollector {
  public:
-  void begin_step(CallTree step);
+  // It counts `weight` times.
+  void begin_step(CallTree step, double weight);
   // In the order in which they ran. `layer` must last until end_step(). `normalises_other` is set where the data
   // flow shows that its batch norm reads no convolution.
-  void see(const cost::Piece& piece, const std::string& layer, bool normalises_other);
+  void see(const cost::Piece& piece, std::size_t node, const std::string& layer, bool normalises_other);
   void end_step() { close_chain(); }
 
-  Evidence evidence(std::size_t steps) const;
+  // Without the nodes that have no divisors.
+  Evidence evidence(const std::function<std::optional<Divisors>(std::size_t node)>& divisors_of) const;
 
  private:
   struct Chain {
@@ -60,6 +63,7 @@ class EvidenceCollector {
     const std::string* first_layer = nullptr;
     const std::string* last_layer = nullptr;
     Tensor result;
+    Evidence* owner = nullptr;  // of its last layer
   };
 
   void see_convolution(const cost::Piece& piece);
@@ -67,7 +71,11 @@ class EvidenceCollector {
   void extend_chain(const cost::Piece& piece, const std::string& layer);
   void close_chain();
 
-  Evidence sums_;
+  void add(Activity& activity, const Call& call, double bytes) const;
+
+  std::map<std::size_t, Evidence> by_node_;
+  Evidence* sums_ = nullptr;  // those of the latest piece
+  double weight_ = 1;
   Chain chain_;
   std::optional<Shape> convolved_;  // the output of the last piece, if that was a convolution
 };

@@ -50,7 +50,7 @@ std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::
   const auto is_spoilt = [&](std::size_t from, std::size_t to) {
     const StepEntry& last = survey.steps[steps[to]];
     return survey.is_paused_between(survey.steps[steps[from]], last) ||
-           (survey.steps[steps[from]].device && last.flaw == Flaw::untraced);
+           (survey.steps[steps[from]].device && (last.flaw == Flaw::untraced || last.flaw == Flaw::thinned));
   };
   std::vector<Sequence> sequences;
   std::size_t taken = 0;
@@ -64,10 +64,10 @@ std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::
     const bool has_prompt = start > taken && variant(start - 1).root == root &&
                             tokens_of(variant(start - 1)).batch == tokens_of(variant(first)).batch;
     if (has_prompt) --start;
-    while (start > taken && survey.steps[steps[start]].attends_to_past && variant(start - 1).root == root &&
-           takes_prompt(variant(start - 1))) {
-      --start;
-    }
+    const auto follows_prompt = [&] { return start > taken && variant(start - 1).root == root && takes_prompt(variant(start - 1)); };
+    while (follows_prompt() && survey.steps[steps[start]].attends_to_past) --start;
+    // Only operators tell a later chunk from a prompt of its own.
+    const bool is_unclear = follows_prompt() && survey.steps[steps[start]].detail.level != Level::full;
     // Each other part runs once for a sequence; one that repeats is from earlier work.
     std::set<std::size_t> parts{root};
     while (start > taken && parts.insert(variant(start - 1).root).second) --start;
@@ -78,7 +78,7 @@ std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::
     Sequence sequence{.prefill = {steps.begin() + start, steps.begin() + first},
                       .decode = {steps.begin() + first, steps.begin() + end},
                       .begin_ns = begin_ns(start),
-                      .spoilt = is_spoilt(start, second_token),
+                      .spoilt = is_unclear || is_spoilt(start, second_token),
                       .first_token_ns = static_cast<double>(begin_ns(second_token) - begin_ns(start))};
     for (auto at = second_token + 1; at < end; ++at) {
       if (!is_spoilt(at - 1, at)) sequence.token_ns.push_back(static_cast<double>(begin_ns(at) - begin_ns(at - 1)));

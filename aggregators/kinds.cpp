@@ -72,6 +72,7 @@ struct Group {
 
   std::string limit(const Model& model) const {
     const std::string_view host = model.host();
+    if (kind.name == collective_type) return "exchanging data with other ranks, and waiting for them";
     if (busy_ns > 0 && 2 * gpu_ns < kind.duration_ns) {
       return fmt::format("the host: the GPU runs for {} of it", percent_text(gpu_ns, kind.duration_ns));
     }
@@ -92,7 +93,7 @@ struct Group {
         {"Python", "mostly Python, outside its operators"},  {"host", "mostly outside its operators"},
         {"dispatch", "too little work in each operator"},    {"launch", "launching its kernels"},
         {"small kernels", "too little work in each kernel"}, {"transfer", "copies across the bus"},
-        {"collective", "exchanges with other GPUs"}};
+        {"collective", "exchanging data with other ranks, and waiting for them"}};
     const std::string cause = overhead.winner();
     return cause.empty() ? speed() : overheads.at(cause);
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kinds.h"
+#include "overhead_cause.h"
 #include "layerprof/kernel_kinds.h"
 
 namespace layerprof {
@@ -15,32 +16,6 @@ constexpr double max_uncosted_share = 0.01;
 
 bool is_on_other_device(const Tensor* tensor) {
   return tensor && (tensor->device == Device::gpu || tensor->device == Device::other);
-}
-
-std::string gpu_overhead_cause(const Layer& layer) {
-  // A kernel takes microseconds to fill and drain the GPU, whatever its size.
-  constexpr double small_kernel_ns = 10'000;
-  if (2 * *layer.gpu_ns < layer.duration_ns) return "launch";
-  if (layer.kernels.empty()) return "";
-  const Kernel& main = *std::ranges::max_element(layer.kernels, {}, &Kernel::duration_ns);
-  if (is_collective(main.full_name)) return "collective";
-  if (crosses_the_bus(main.full_name)) return "transfer";
-  return main.duration_ns < small_kernel_ns * main.calls ? "small kernels" : "";
-}
-
-std::string overhead_cause(const Layer& layer, double roofline_ns, std::string_view host) {
-  // Dispatching an operator and making its result takes microseconds whatever its size, and up to a hundred with cold
-  // caches on a slow machine.
-  constexpr double small_work_ns = 2'000;
-  constexpr double max_dispatch_ns = 100'000;
-  double op_ns = 0;
-  double op_calls = 0;
-  for (const auto& op : layer.operators) {
-    op_ns += op.duration_ns;
-    op_calls += op.calls;
-  }
-  if (2 * op_ns < layer.duration_ns) return host == "Python" ? "Python" : "host";
-  return roofline_ns < small_work_ns * op_calls && op_ns < max_dispatch_ns * op_calls ? "dispatch" : "";
 }
 
 // A trace can have its kernels' counters and not their times.
@@ -81,7 +56,7 @@ std::size_t LayerTree::add_node(const Span& span, std::optional<std::size_t> par
     const bool below_path = outer.parent || !nodes_[*parent].span.owner.empty();
     if (span.kind == SpanKind::range && below_path) layer.name = outer.name + '.' + span.name;
   }
-  layer.allocated_bytes = layer.peak_bytes = 0;
+  layer.peak_bytes = 0;
   layer.blocks_ns.resize(blocks_.count());
   nodes_.push_back({.sums = std::move(layer), .span = span, .spread = SpreadMeter(steady_steps_, max_spread_samples)});
   return nodes_.size() - 1;
@@ -104,14 +79,13 @@ void LayerTree::add_step(const Step& step, const StepRole& role, const cpu::Wind
   const Call& root = step.calls.front();
   if (nodes_.empty()) add_node(*root.span, std::nullopt);
   on_cpu_ &= !is_on_other_device(step.input);
-  if (role.in_mean) {
-    operators_ &= step.settings.operators && std::ranges::none_of(step.calls, [](auto& call) {
-                    return call.span->bare || (call.span->type == session_type && call.size == 1);
-                  });
+  if (role.weight > 0) {
+    operators_ &= step.settings.operators && step.detail.level == Level::full &&
+                  std::ranges::none_of(step.calls, [](auto& call) { return call.span->type == session_type && call.size == 1; });
     sees_allocations_ &= step.source ? step.source->allocations : std::ranges::none_of(step.calls, [](auto& call) {
-      return call.span->annotated || call.span->type == session_type;
+      return (call.span->annotated && !call.span->compiled) || call.span->type == session_type;
     });
-    evidence_.begin_step(step.calls);
+    evidence_.begin_step(step.calls, role.weight);
   }
   step_begin_bytes_ = root.begin_bytes;
   replayed_ = root.replayed;
@@ -146,7 +120,7 @@ void LayerTree::add_stays(CallTree calls, std::vector<cpu::Stay>& stays) {
 }
 
 void LayerTree::begin_program() {
-  role_ = {.steady_index = 0, .in_mean = true};
+  role_ = {.steady_index = 0, .in_mean = true, .weight = 1};
   if (nodes_.empty()) add_node({.name = "(unattributed)", .type = "program"}, std::nullopt);
 }
 
@@ -185,6 +159,10 @@ void LayerTree::add_layer(CallTree calls, std::size_t node, bool priced) {
   }
   if (role_.in_mean) {
     sums.calls += call.span->resumed && nodes_[node].step_ns ? 0 : static_cast<double>(call.span->calls.value_or(1));
+    nodes_[node].work.timed.entries += 1;
+  }
+  if (role_.weight > 0) {
+    nodes_[node].work.described.entries += role_.weight;
     sums.peak_bytes = std::max(sums.peak_bytes.value_or(0), call.peak_bytes - step_begin_bytes_);
   }
   add_time(node, call.duration_ns() - (call.is_op() ? add_op(calls, node, priced) : add_contents(calls, node, priced)));
@@ -193,7 +171,7 @@ void LayerTree::add_layer(CallTree calls, std::size_t node, bool priced) {
 // These three return the time of the layers inside that have rows of their own. `priced` is set inside an operator
 // whose formula covers all that it calls.
 double LayerTree::add_contents(CallTree calls, std::size_t node, bool priced) {
-  if (role_.in_mean) add_known(nodes_[node].sums.allocated_bytes, {calls.front().allocated_bytes});
+  nodes_[node].work.allocated_bytes += role_.weight * calls.front().allocated_bytes;
   place(calls.front(), node, nullptr);
   double inner_ns = 0;
   for_each_child(calls, [&](CallTree child) {
@@ -204,27 +182,28 @@ double LayerTree::add_contents(CallTree calls, std::size_t node, bool priced) {
 }
 
 double LayerTree::add_op(CallTree op, std::size_t node, bool priced) {
-  const bool wanted = role_.in_mean || (role_.counters_hold && context_.gpu);
+  const bool wanted = role_.weight > 0 || (role_.counters_hold && context_.gpu);
   const cost::Bill bill = wanted && !priced ? context_.costs.price(op) : cost::Bill{};
   const double inner_ns = add_inner_layers(op, node, &op.front().span->name, bill, priced);
   for (const auto& piece : bill.pieces) {
     if (context_.gpu) placement_.pieces.push_back({node, piece});
   }
-  if (!role_.in_mean) return inner_ns;
+  if (role_.weight == 0) return inner_ns;
 
   Node& layer = nodes_[node];
-  layer.operators.add(op, bill, op.front().duration_ns() - inner_ns, mean_steps_);
+  layer.work.operators.add(op, bill, op.front().duration_ns() - inner_ns, full_steps_, role_.weight);
   for (const auto& piece : bill.pieces) {
-    known_work_ += piece.cost.work;
-    layer.families.insert(piece.cost.family);
+    step_amount_ += piece.cost.work.flops + piece.cost.work.bytes();
+    layer.work.known += piece.cost.work * role_.weight;
+    layer.work.families.insert(piece.cost.family);
     // In a model on a GPU, what runs on the host has no roof.
     const auto work = context_.gpu ? step_->work_in(piece.calls) : std::span<const PlacedWork>();
     if (context_.roofline && (!context_.gpu || !work.empty()))
-      context_.roofline->add(gpu::as_run(piece.cost, work), layer.demand);
+      context_.roofline->add(gpu::as_run(piece.cost, work), role_.weight, layer.work.demand);
     on_cpu_ &= !is_on_other_device(first_tensor(*piece.calls.front().inputs));
-    evidence_.see(piece, layer.sums.name, layer.normalises_other);
+    evidence_.see(piece, node, layer.sums.name, layer.normalises_other);
   }
-  for (const auto& [name, duration_ns] : bill.uncosted) uncosted_ns_[std::string(name)] += duration_ns;
+  for (const auto& [name, duration_ns] : bill.uncosted) layer.work.uncosted_ns[std::string(name)] += role_.weight * duration_ns;
   return inner_ns;
 }
 
@@ -237,7 +216,7 @@ double LayerTree::add_inner_layers(CallTree calls, std::size_t node, const std::
     add_layer(calls, child_of(node, *call.span), priced);
     return call.duration_ns();
   }
-  if (role_.in_mean) add_known(nodes_[node].sums.allocated_bytes, {call.allocated_bytes});
+  nodes_[node].work.allocated_bytes += role_.weight * call.allocated_bytes;
   place(call, node, op);
   priced = priced || bill.has_piece_at(call);
   double inner_ns = 0;
@@ -279,46 +258,51 @@ void LayerTree::follow_tensors(const Step& step) {
 
 void LayerTree::close_step() {
   evidence_.end_step();
+  const auto end_steps = Drift::steps_at_each_end(steady_steps_);
   for (const auto index : timed_nodes_) {
     Node& node = nodes_[index];
     const double step_ns = std::exchange(node.step_ns, std::nullopt).value_or(0);
     if (role_.steady_index) node.spread.add(*role_.steady_index, step_ns);
-    if (role_.in_mean) node.sums.duration_ns += step_ns;
+    if (role_.in_mean) node.work.timed.duration_ns += step_ns;
+    node.work.described.duration_ns += role_.weight * step_ns;
+    if (role_.steady_index && *role_.steady_index < end_steps) node.growth_ns -= step_ns;
+    if (role_.steady_index && *role_.steady_index + end_steps >= steady_steps_) node.growth_ns += step_ns;
     if (role_.in_mean) blocks_.add(mean_steps_, step_ns, node.sums.blocks_ns);
     node.is_in_mean |= role_.in_mean;
   }
   timed_nodes_.clear();
   if (context_.cpu) context_.cpu->close_step(role_);
   mean_steps_ += role_.in_mean ? 1 : 0;
+  if (role_.weight == 0) return;
+  ++full_steps_;
+  work_varies_ |= amounts_.try_emplace(role_.variant, step_amount_).first->second != step_amount_;
+  step_amount_ = 0;
 }
 
 Layer LayerTree::finish_layer(std::size_t index, double weight_bytes, std::string_view host) const {
   const Node& node = nodes_[index];
   const auto steps = static_cast<double>(mean_steps_);
+  const Divisors divisors = divisors_of(node);
+  const bool has_operators = operators_ && node.work.is_described();
   Layer layer = node.sums;
   layer.calls /= steps;
-  layer.duration_ns /= steps;
+  layer.duration_ns = node.work.timed.duration_ns / steps;
   layer.spread = node.spread.spread();
-  layer.operators = node.operators.finish(mean_steps_);
-  layer.allocated_bytes = layer.allocated_bytes.value_or(0) / steps;
+  layer.operators = node.work.operators.finish(full_steps_, divisors);
+  layer.allocated_bytes = node.work.allocated_bytes / divisors.work;
   // Only the CPU's allocator is watched.
-  if (!operators_ || !on_cpu_ || !sees_allocations_) layer.allocated_bytes = layer.peak_bytes = std::nullopt;
-  if (operators_) layer.work = Work{};
+  if (!has_operators || !on_cpu_ || !sees_allocations_) layer.allocated_bytes = layer.peak_bytes = std::nullopt;
+  if (has_operators) layer.work = Work{};
   for (const auto& op : layer.operators) add_known(layer.work, op.work);
   const auto counted_demand = context_.gpu ? context_.gpu->finish(index, context_.roofline, layer) : std::nullopt;
-  layer.kind = kind_of(layer, node.families, node.holds_layers);
+  layer.kind = kind_of(layer, node.work.families, node.holds_layers);
   if (!on_cpu_ && !context_.gpu) return layer;
 
   layer.gflops_per_s = throughput(amounts_of(layer).flops, layer.busy_ns > 0 ? layer.busy_ns : layer.duration_ns);
   if (context_.roofline && (layer.work || counted_demand) && !layer.computes_on_host()) {
-    layer.roof = context_.roofline->roof(counted_demand.value_or(node.demand.per_step(steps)), layer, weight_bytes);
+    layer.roof = context_.roofline->roof(counted_demand.value_or(node.work.demand.per_step(divisors.work)), layer, weight_bytes);
   }
-  if (!layer.roof || layer.roof->bound != Bound::overhead) return layer;
-  if (!layer.kernels.empty() || layer.busy_ns > 0) {
-    layer.roof->cause = gpu_overhead_cause(layer);
-  } else {
-    layer.roof->cause = replayed_ ? "launch" : overhead_cause(layer, layer.roof->roofline_ns, host);
-  }
+  if (layer.roof && layer.roof->bound == Bound::overhead) layer.roof->cause = overhead_cause(layer, replayed_, host);
   return layer;
 }
 
@@ -329,7 +313,7 @@ double LayerTree::step_weight_bytes() const {
   std::vector<double> bytes(nodes_.size());
   for (auto index = nodes_.size(); index-- > 0;) {
     const Node& node = nodes_[index];
-    bytes[index] += node.demand.weight_bytes / static_cast<double>(mean_steps_);
+    bytes[index] += node.is_in_mean ? node.work.demand.weight_bytes / divisors_of(node).work : 0;
     const auto held = static_cast<double>(node.span.parameter_bytes.value_or(0));
     if (held > 0 && !quantized) bytes[index] = std::min(bytes[index], held);
     if (node.sums.parent) bytes[*node.sums.parent] += bytes[index];
@@ -364,6 +348,11 @@ void LayerTree::finish(Model& model) const {
     }
     model.has_flow |= !model.layers[row].sources.empty();
   }
+  if (model.drift) model.drift->layer = std::ranges::max_element(nodes_, {}, &Node::growth_ns)->sums.name;
+  // Where every timed step is full, its figures are its own.
+  if (model.sampling && operators_ && full_steps_ < mean_steps_) {
+    model.sampling->work_varies = work_varies_ || std::ranges::any_of(nodes_, [](const Node& node) { return node.work.timed.entries != node.work.described.entries; });
+  }
   finish_totals(model);
   if (context_.cpu) finish_cpu(model);
   if (model.source && model.gpu && !context_.gpu->has_times()) keep_only_counts(model);
@@ -387,9 +376,17 @@ void LayerTree::finish_totals(Model& model) const {
     for (const auto& kernel : model.gpu->bare) unknown_ns += kernel.duration_ns;
   }
   if (operators_) {
-    model.known_work = known_work_;
-    *model.known_work /= static_cast<double>(mean_steps_);
-    model.uncosted = ranked_times(uncosted_ns_, mean_steps_);
+    model.known_work = Work{};
+    std::map<std::string, double, std::less<>> uncosted_ns;
+    for (const Node& node : nodes_) {
+      if (!node.is_in_mean) continue;
+      const Divisors divisors = divisors_of(node);
+      Work known = node.work.known;
+      *model.known_work += known /= divisors.work;
+      for (const auto& [name, sum_ns] : node.work.uncosted_ns) uncosted_ns[name] += sum_ns / divisors.time;
+      if (!node.work.is_described()) unknown_ns += node.work.timed.duration_ns / static_cast<double>(mean_steps_);
+    }
+    model.uncosted = ranked_times(uncosted_ns, 1);
     for (const auto& op : model.uncosted) unknown_ns += op.duration_ns;
     // Where the host is slow, a kernel with all the work can be a sliver of the step.
     if (unknown_ns <= max_uncosted_share * model.gpu_ns.value_or(model.duration_ns)) model.work = model.known_work;
@@ -403,6 +400,8 @@ void LayerTree::finish_totals(Model& model) const {
   if (context_.roofline && !(model.gpu && model.gpu->several_devices)) model.roof = context_.roofline->total(model);
 }
 
-Evidence LayerTree::evidence() const { return evidence_.evidence(mean_steps_); }
+Evidence LayerTree::evidence() const {
+  return evidence_.evidence([&](std::size_t node) { return nodes_[node].is_in_mean ? std::optional(divisors_of(nodes_[node])) : std::nullopt; });
+}
 
 }  // namespace layerprof

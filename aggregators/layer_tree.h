@@ -14,7 +14,7 @@
 #include "cpu/ledger.h"
 #include "evidence.h"
 #include "gpu/ledger.h"
-#include "operator_rows.h"
+#include "layer_work.h"
 #include "plan.h"
 #include "roofline.h"
 #include "statistics.h"
@@ -56,9 +56,8 @@ class LayerTree {
     std::unordered_multimap<std::string_view, std::size_t> children_by_name;
     std::set<std::size_t> sources;
     SpreadMeter spread;
-    OperatorRows operators;
-    Demand demand;
-    std::set<cost::Family> families;
+    LayerWork work;
+    double growth_ns = 0;  // its time in the last steps, less that in as many at the start
     bool holds_layers = false;
     bool normalises_other = false;  // a batch norm of its own reads what no convolution wrote
     bool is_in_mean = false;        // and not only in steps that are left out
@@ -78,6 +77,7 @@ class LayerTree {
   void follow_tensors(const Step& step);
   void close_step();
   void finish_cpu(Model& model) const;
+  Divisors divisors_of(const Node& node) const { return node.work.divisors(static_cast<double>(mean_steps_)); }
   double step_weight_bytes() const;
   void place(const Call& call, std::size_t node, const std::string* op);
   Layer finish_layer(std::size_t index, double weight_bytes, std::string_view host) const;
@@ -98,8 +98,10 @@ class LayerTree {
   bool on_cpu_;
   bool sees_allocations_ = true;  // only PyTorch's
   bool replayed_ = false;
-  Work known_work_;
-  std::map<std::string, double, std::less<>> uncosted_ns_;
+  std::size_t full_steps_ = 0;
+  double step_amount_ = 0;                   // the flops and bytes of the step being added
+  std::map<std::size_t, double> amounts_;    // of the first full step of each variant
+  bool work_varies_ = false;
   EvidenceCollector evidence_;
 };
 

@@ -15,6 +15,8 @@ std::string what_was_seen(const Survey& survey) {
     const auto found = survey.facts.find(key);
     return found == survey.facts.end() ? "" : found->second;
   };
+  if (survey.options.from_ns || survey.options.until_ns)
+    return "No step began and ended after --delay and within --duration, which count from the start of the command.";
   if (survey.tally.failed_steps + survey.unfinished_steps > 0) return "A model was called, but no call of it finished.";
   if (survey.gpu->whole_program && !survey.steps.empty()) {
     return "No nn.Module, NVTX range or CUDA graph was seen, so each thread that launched GPU work is reported as one "
@@ -29,10 +31,14 @@ std::string what_was_seen(const Survey& survey) {
   if (!fact("torch").empty()) {
     return fmt::format("Python {} imported torch {}, but called no nn.Module.", fact("python"), fact("torch"));
   }
+  if (!fact("keras").empty()) {
+    return fmt::format("Keras {} called no layer eagerly. predict() runs a traced graph: call model(x), or give compile() run_eagerly=True.", fact("keras"));
+  }
+  if (!fact("paddle").empty()) return fmt::format("Paddle {} called no nn.Layer in dynamic mode.", fact("paddle"));
   if (!fact("onnxruntime").empty())
     return fmt::format("ONNX Runtime {} was loaded, but no session ran.", fact("onnxruntime"));
   if (!fact("python").empty())
-    return fmt::format("Python {} ran, but never imported torch or onnxruntime.", fact("python"));
+    return fmt::format("Python {} ran, but never imported torch, onnxruntime, paddle or keras.", fact("python"));
   return "No Python process, ONNX Runtime session or annotation was seen. layerprof follows CPython 3.9 and later "
          "through PYTHONPATH, which `python -I`, "
          "`-E` and `-S` ignore, and which a script must extend and not replace.";
@@ -53,7 +59,7 @@ std::optional<Note> uncosted_note(const Model& model) {
       model.source && model.session ? "`layerprof model` on its file has more to go by." : "Give one with --formula.";
   for (const auto& op : model.uncosted) {
     if (op.name.ends_with("with unknown padding")) advice = "Profile at the optimisation level `extended` to get them.";
-    if (is_compiled_region(op.name)) advice = "Profile without torch.compile to get them.";
+    if (is_compiled_region(op.name)) advice = "Only the Python wrappers of Inductor are followed; profile without torch.compile to get them.";
   }
   return Note{"no_formula",
               fmt::format("{}: no formula for {}. The layers that run them have unknown flops and bytes{}. {}",
@@ -83,6 +89,32 @@ std::optional<Note> beaten_peak_note(const Model& model) {
               : "If the machine was busy when it was measured, run `layerprof doctor --remeasure`; or give")};
 }
 
+template <typename Add>
+void add_sampling_notes(const Model& model, const Survey& survey, const Add& add) {
+  if (const auto& drift = model.drift) {
+    add("slows_down", fmt::format("its steps took {} in the first tenth of the run, and {} in the last. {} grew most.",
+                                  duration_text(drift->early_ns), duration_text(drift->late_ns), drift->layer));
+  }
+  if (!model.sampling) return;
+  const Sampling& sampled = *model.sampling;
+  if (sampled.work_varies) {
+    add("work_sampled", fmt::format("its work differs from step to step, and its flops and bytes are estimated from {}. --detail full gives exact ones.",
+                                    count_of(sampled.full_steps, "step")));
+  }
+  if (sampled.skipped_steps > 0) {
+    add("steps_thinned", fmt::format("{} of its {} were only counted, {}. Its figures are from {}, spread over the run.",
+                                     count_text(static_cast<double>(sampled.skipped_steps)), count_of(model.steps, "step"),
+                                     survey.facts.contains("thinned") || !model.gpu ? "to keep to --max-size" : "since tracing slows the replay of a CUDA graph",
+                                     count_text(static_cast<double>(sampled.timed_steps))));
+  }
+  if (sampled.full_steps > 0 || model.session || std::ranges::count(survey.notes, "no_operators", &Note::code) > 0) return;
+  if (survey.facts.contains("paddle") || survey.facts.contains("keras")) {
+    add("no_operators", "layerprof sees the layers of Paddle and Keras and not their operators, so flops, bytes and the roofline are unknown.");
+  } else {
+    add("work_sampled", "none of its steps was recorded in full, so its flops and bytes are unknown. Record with this --step, or --detail full.");
+  }
+}
+
 }  // namespace
 
 std::vector<Note> notes_on_input(const Survey& survey) {
@@ -96,6 +128,10 @@ std::vector<Note> notes_on_input(const Survey& survey) {
   count_note(survey.tally.failed_steps, "failed_steps", "step", "Left out: {} that raised an exception.");
   count_note(survey.unfinished_steps, "unfinished_steps", "step",
              "Left out: {} that had not ended when recording did.");
+  count_note(survey.tally.bare_holders + survey.uncounted_steps, "steps_uncounted", "call",
+             "Not counted: the steps in {} that were only timed. Record with --step, and a larger --max-size, to count all.");
+  if (survey.steps.empty() && survey.outside_ops > 0 && survey.facts.contains("thinned"))
+    notes.push_back({"steps_thinned", "To keep to --max-size, only some of its operators were recorded; the rest of the time is unattributed."});
   count_note(survey.tally.stray_ends, "stray_ends", "end", "Left out: {} with no span open.");
   count_note(survey.tally.backward_times, "backward_times", "event",
              "Time ran backwards at {}; each was moved up to the one before it.");
@@ -143,13 +179,17 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   }
   if (model.gpu) gpu::add_model_notes(model, survey, notes);
   if (model.left_out_steps > 0) {
-    add("steps_left_out", fmt::format("left out of its times: {} that counters slowed, that captured a graph, or whose "
+    add("steps_left_out", fmt::format("left out of its times: {} that compiled, that counters slowed, that captured a graph, or whose "
                                       "GPU work was not all traced.",
                                       count_of(model.left_out_steps, "step")));
   }
-  if (flaw == Flaw::bare && std::ranges::count(survey.notes, "session_nodes_lost", &Note::code) == 0) {
+  add_sampling_notes(model, survey, add);
+  if (flaw == Flaw::bare && !model.session && model.layers.front().type != session_type) {
+    add("steps_bare", "a part of each of its steps was left bare, so its layers' times are wrong. Record with this --step, or --detail full.");
+  } else if (flaw == Flaw::bare && std::ranges::count(survey.notes, "session_nodes_lost", &Note::code) == 0) {
     add("steps_bare",
-        "it ran only after ONNX Runtime's profile had ended, so it has times and no layers. Run this shape first.");
+        survey.options.from_ns ? "ONNX Runtime profiles only a session's first runs, and those came before --delay, so it has times and no layers."
+        : "it ran only after ONNX Runtime's profile had ended, so it has times and no layers. Run this shape first.");
   }
   if (flaw != Flaw::bare && !model.session && model.layers.front().type == session_type && !model.known_work) {
     add("session_nodes_lost",

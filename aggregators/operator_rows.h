@@ -10,13 +10,19 @@
 
 namespace layerprof {
 
+// What turns a layer's sums into means.
+struct Divisors {
+  double work = 1;
+  double time = 1;
+};
+
 class OperatorRows {
  public:
   // `step` tells steps apart, and `duration_ns` leaves out the layers inside the operator.
-  void add(CallTree op, const cost::Bill& bill, double duration_ns, std::size_t step);
+  void add(CallTree op, const cost::Bill& bill, double duration_ns, std::size_t step, double weight);
 
   // Means, in the order of first calls. The rows of an operator whose shapes change between steps become one.
-  std::vector<Operator> finish(std::size_t steps) const;
+  std::vector<Operator> finish(std::size_t steps, const Divisors& divisors) const;
 
  private:
   struct Row {

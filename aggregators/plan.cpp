@@ -8,6 +8,7 @@
 #include "generation.h"
 #include "layerprof/text.h"
 #include "statistics.h"
+#include "step_choice.h"
 
 namespace layerprof {
 namespace {
@@ -35,6 +36,7 @@ class Planner {
     std::vector<Indices> by_model(plan_.models.size());
     for (const auto index : by_time) {
       plan_.roles[index].model = model_of_variant[step(index).variant];
+      plan_.roles[index].variant = step(index).variant;
       by_model[plan_.roles[index].model].push_back(index);
     }
     find_overlaps(by_time);
@@ -49,10 +51,15 @@ class Planner {
 
   Indices make_models() {
     std::vector<double> total_ns(survey_.variants.size());
-    for (const auto& entry : survey_.steps) total_ns[entry.variant] += entry.duration_ns();
+    std::vector<bool> has_steps(survey_.variants.size());
+    for (const auto& entry : survey_.steps) {
+      total_ns[entry.variant] += entry.duration_ns();
+      has_steps[entry.variant] = true;
+    }
     std::map<std::pair<std::size_t, bool>, Indices> by_root;  // replays apart
     for (std::size_t variant = 0; variant < total_ns.size(); ++variant) {
-      by_root[{survey_.variants[variant].root, survey_.variants[variant].replayed}].push_back(variant);
+      total_ns[variant] += survey_.variants[variant].skipped_ns;
+      if (has_steps[variant]) by_root[{survey_.variants[variant].root, survey_.variants[variant].replayed}].push_back(variant);
     }
     Indices model_of_variant(total_ns.size());
     for (auto& [key, variants] : by_root) {
@@ -63,6 +70,8 @@ class Planner {
           Model model{.name = survey_.roots[root].name, .nested = survey_.roots[root].nested, .replayed = replayed};
           if (const int threads = survey_.roots[root].threads; threads > 0) model.threads = threads;
           model.source = survey_.roots[root].source;
+          model.rank = survey_.roots[root].rank;
+          model.compiled = survey_.variants[variants[rank]].compiled;
           if (rank < max_shapes_per_root) {
             model.input = survey_.variants[variants[rank]].input;
             model.narrow_type = survey_.variants[variants[rank]].narrow_type;
@@ -94,11 +103,14 @@ class Planner {
     std::map<std::tuple<std::size_t, std::string_view, std::int64_t>, Indices> by_owner;
     std::vector<double> thread_total_ns(survey_.threads.size());
     std::vector<double> stepped_before_ns;  // on its thread
+    Indices thread_gaps(survey_.threads.size());
+    Indices gaps_before;  // likewise: how often steps were skipped
     for (std::size_t index = 0; index < survey_.steps.size(); ++index) {
       const Root& root = survey_.root_of(step(index));
       // Between two calls of an inner layer lies the rest of the model, which is no pause.
       if (!root.nested && (!root.source || root.source->timing == Timing::timeline))
         by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
+      gaps_before.push_back(thread_gaps[step(index).thread] += step(index).detail.follows_gap ? 1 : 0);
       stepped_before_ns.push_back(thread_total_ns[step(index).thread]);
       thread_total_ns[step(index).thread] += step(index).duration_ns();
     }
@@ -107,8 +119,9 @@ class Planner {
       for (std::size_t at = 0; at + 1 < steps.size(); ++at) {
         const StepEntry& from = step(steps[at]);
         const StepEntry& to = step(steps[at + 1]);
-        if (survey_.is_paused_between(from, to) || (from.device && to.flaw != Flaw::none)) continue;
-        if (from.flaw != Flaw::bare && to.flaw == Flaw::bare) continue;  // a profile was written in between
+        if (survey_.is_paused_between(from, to) || (from.device && to.flaw > Flaw::bare)) continue;
+        if (gaps_before[steps[at + 1]] != gaps_before[steps[at]]) continue;
+        if (model_of(steps[at]).session && from.flaw != Flaw::bare && to.flaw == Flaw::bare) continue;  // a profile was written in between
         const double others_ns = stepped_before_ns[steps[at + 1]] - stepped_before_ns[steps[at]] - from.duration_ns();
         Gap gap{std::max(static_cast<double>(to.begin_ns - from.end_ns) - others_ns, 0.0)};
         // A host that waits for a GPU spins, and its own steps end earlier.
@@ -117,7 +130,11 @@ class Planner {
         }
         gaps_[steps[at]] = gap;
       }
-      for (auto& sequence : find_sequences(survey_, steps)) sequences.push_back(std::move(sequence));
+      for (auto first = steps.begin(); first != steps.end();) {
+        const auto end = std::find_if(first, steps.end(), [&](auto at) { return gaps_before[at] != gaps_before[*first]; });
+        for (auto& sequence : find_sequences(survey_, {first, end})) sequences.push_back(std::move(sequence));
+        first = end;
+      }
     }
     mark_generation(sequences);
   }
@@ -135,37 +152,114 @@ class Planner {
 
   void measure(PlannedModel& planned, const Indices& steps) {
     Model& model = planned.model;
-    const auto wanted = static_cast<std::size_t>(survey_.options.warmup.value_or(1));
-    const std::size_t warmup = std::min(wanted, steps.size() - 1);
-    Indices steady(steps.begin() + static_cast<std::ptrdiff_t>(warmup), steps.end());
-    Indices flawed = take_flawed(planned, steps, steady);
-    list_times(model, steps, warmup, flawed);
-    take_bare(model, steady, flawed);
-    model.steps = std::ssize(steady) + model.unprofiled_steps;
+    auto warmup = std::min(static_cast<std::size_t>(survey_.options.warmup.value_or(1)), steps.size() - 1);
+    // The last step that has layers is not given up for steps that were left bare by chance.
+    const auto has_layers = [&](std::size_t index) { return step(index).detail.level != Level::bare; };
+    if (const auto last = std::find_if(steps.rbegin(), steps.rend(), has_layers); last != steps.rend() && !model.session)
+      warmup = std::min<std::size_t>(warmup, steps.rend() - last - 1);
+    const Indices after_warmup(steps.begin() + static_cast<std::ptrdiff_t>(warmup), steps.end());
+    for (const auto index : std::span(steps).first(warmup)) plan_.roles[index].is_warm_up = true;
     model.warmup_steps = static_cast<std::int64_t>(warmup);
     planned.first_begin_ns = step(steps.front()).begin_ns;
     planned.last_end_ns = step(steps.back()).end_ns;
     model.first_step_ns = step(steps.front()).duration_ns();
 
+    Indices steady = after_warmup;
+    Indices flawed = take_flawed(planned, steps, steady);
+    list_times(model, steps, warmup, flawed);
+    if (model.session) take_unprofiled(model, steady, flawed);
+    const Untimed untimed = take_untimed(steps, flawed);
+    model.left_out_steps = std::ssize(flawed);
+    model.steps = capped_sum(std::ssize(steady) + model.unprofiled_steps + std::ssize(untimed.bare), untimed.skipped);
+
+    Indices timed = timed_steps(survey_, steady, untimed.skipped > 0);
+    const auto describing = keep_described(steps, warmup, timed);
+    const Indices kept = measure_times(model, timed);
+    for (const auto* others : {&std::as_const(steady), &untimed.bare}) {
+      for (const auto index : *others) model.spread.max_ns = std::max(model.spread.max_ns, step(index).duration_ns());
+    }
+    std::int64_t full_steps = 0;
+    for (const auto index : kept) {
+      const auto shows_work = describing.contains(index) ? describing.at(index) : index;
+      full_steps += ++plan_.roles[shows_work].weight == 1 && step(shows_work).detail.level == Level::full ? 1 : 0;
+      if (planned.device || !step(index).device) continue;
+      planned.device = step(index).device;
+      planned.pid = survey_.threads[step(index).thread].pid;
+    }
+    const auto is_light = [&](std::size_t index) { return step(index).detail.level == Level::layers; };
+    if (untimed.skipped > 0 || !untimed.bare.empty() || std::ranges::any_of(timed, is_light)) {
+      model.sampling = {.timed_steps = std::ssize(timed),
+                        .full_steps = full_steps,
+                        .bare_steps = std::ssize(untimed.bare),
+                        .skipped_steps = untimed.skipped,
+                        .overhead = overhead_of(survey_, after_warmup, timed)};
+    }
+
+    for (const auto index : steps) planned.light_steps += step(index).detail.level == Level::full ? 0 : 1;
+    for (const auto index : steps) model.total_ns += step(index).duration_ns();
+    for (const auto index : flawed)
+      model.total_ns += step(index).flaw == Flaw::compiles ? 0 : model.duration_ns - step(index).duration_ns();
+    // The host's time is not that of a step on a GPU.
+    model.total_ns += planned.device ? static_cast<double>(untimed.skipped) * model.duration_ns - untimed.recorded_ns
+                                     : untimed.skipped_ns;
+  }
+
+  // Steady steps that were meant to have no layers, or no GPU work.
+  struct Untimed {
+    Indices bare;
+    std::int64_t skipped = 0;
+    double skipped_ns = 0;
+    double recorded_ns = 0;  // of those skipped ones that are in Survey::steps
+  };
+
+  // Takes them out of `flawed`.
+  Untimed take_untimed(const Indices& all, Indices& flawed) const {
+    Untimed untimed;
+    const bool on_gpu = is_on_gpu(all);
+    std::erase_if(flawed, [&](std::size_t index) {
+      const StepEntry& entry = step(index);
+      const bool is_thinned = flaw_of(index, on_gpu) == Flaw::thinned;
+      const bool is_bare = flaw_of(index, on_gpu) == Flaw::bare;
+      if (is_bare) untimed.bare.push_back(index);
+      if (is_thinned) ++untimed.skipped, untimed.recorded_ns += entry.duration_ns();
+      return is_thinned || is_bare;
+    });
+    std::set<std::size_t> variants;
+    for (const auto index : all) variants.insert(step(index).variant);
+    for (const auto variant : variants) {
+      untimed.skipped = capped_sum(untimed.skipped, survey_.variants[variant].skipped_steps);
+      untimed.skipped_ns += survey_.variants[variant].skipped_ns;
+    }
+    return untimed;
+  }
+
+  // Gives the full step for each of `timed`. Those that have none are dropped, unless none has one.
+  std::map<std::size_t, std::size_t> keep_described(const Indices& all, std::size_t warmup, Indices& timed) const {
+    std::map<std::size_t, std::size_t> describing;
+    const auto found = describing_steps(survey_, all, warmup, timed);
+    for (std::size_t at = 0; at < timed.size(); ++at) {
+      if (found[at]) describing[timed[at]] = *found[at];
+    }
+    if (!describing.empty()) std::erase_if(timed, [&](auto index) { return !describing.contains(index); });
+    return describing;
+  }
+
+  // Gives those that the means are of.
+  Indices measure_times(Model& model, const Indices& timed) {
     std::vector<double> durations_ns;
-    SpreadMeter meter(steady.size(), steady.size());
-    for (const auto index : steady) {
+    SpreadMeter meter(timed.size(), timed.size());
+    for (const auto index : timed) {
       plan_.roles[index].steady_index = durations_ns.size();
       meter.add(durations_ns.size(), step(index).duration_ns());
       durations_ns.push_back(step(index).duration_ns());
     }
     model.spread = meter.spread();
+    if (model.pooled_shapes == 0 && !model.nested) model.drift = drift_of(durations_ns);
     Indices kept;
-    for (const auto at : middle_indices(durations_ns)) kept.push_back(steady[at]);
+    for (const auto at : middle_indices(durations_ns)) kept.push_back(timed[at]);
     take_means(model, kept);
-    measure_gaps(model, steady);
-    for (const auto index : steps) model.total_ns += step(index).duration_ns();
-    for (const auto index : flawed) model.total_ns += model.duration_ns - step(index).duration_ns();
-    for (const auto index : kept) {
-      if (planned.device || !step(index).device) continue;
-      planned.device = step(index).device;
-      planned.pid = survey_.threads[step(index).thread].pid;
-    }
+    measure_gaps(model, timed);
+    return kept;
   }
 
   void list_times(Model& model, const Indices& steps, std::size_t warmup, const Indices& flawed) const {
@@ -176,7 +270,7 @@ class Planner {
       model.step_times.push_back({static_cast<std::int64_t>(at + 1), entry.duration_ns(),
                                   at < warmup                  ? StepKind::warm_up
                                   : !apart.contains(steps[at]) ? StepKind::steady
-                                  : entry.flaw == Flaw::bare   ? StepKind::bare
+                                  : entry.detail.level == Level::bare   ? StepKind::bare
                                                                : StepKind::left_out});
     };
     if (!model.has_steps()) return;
@@ -189,15 +283,23 @@ class Planner {
     }
   }
 
+  bool is_on_gpu(const Indices& steps) const {
+    return std::ranges::any_of(steps, [&](auto index) { return step(index).device.has_value(); });
+  }
+
+  // A model on the CPU loses nothing while a GPU is not traced.
+  Flaw flaw_of(std::size_t index, bool on_gpu) const {
+    const StepEntry& entry = step(index);
+    if (on_gpu || (entry.flaw != Flaw::untraced && entry.flaw != Flaw::thinned)) return entry.flaw;
+    return entry.detail.level == Level::bare ? Flaw::bare : Flaw::none;
+  }
+
   // Leaves the least flawed steps in `steady`, and gives the others.
   Indices take_flawed(PlannedModel& planned, const Indices& all, Indices& steady) {
-    const bool on_gpu = std::ranges::any_of(all, [&](auto index) { return step(index).device.has_value(); });
-    const auto flaw = [&](std::size_t index) {
-      return on_gpu || step(index).flaw != Flaw::untraced ? step(index).flaw : Flaw::none;
-    };
+    const auto flaw = [&, on_gpu = is_on_gpu(all)](std::size_t index) { return flaw_of(index, on_gpu); };
     for (const auto index : steady) {
       plan_.roles[index].counters_hold =
-          planned.model.pooled_shapes == 0 && (flaw(index) == Flaw::none || flaw(index) == Flaw::exact);
+          planned.model.pooled_shapes == 0 && step(index).detail.level != Level::bare && (flaw(index) == Flaw::none || flaw(index) == Flaw::exact);
     }
     planned.flaw = flaw(std::ranges::min(steady, {}, flaw));
     const auto rest =
@@ -208,7 +310,7 @@ class Planner {
   }
 
   // Those with larger or smaller inputs than any that was profiled did other work, and give no figure.
-  void take_bare(Model& model, const Indices& steady, Indices& flawed) const {
+  void take_unprofiled(Model& model, const Indices& steady, Indices& flawed) const {
     const auto size = [&](std::size_t index) { return step(index).input_elements; };
     const auto sizes = std::ranges::minmax(steady, {}, size);
     std::vector<double> durations_ns;
@@ -218,7 +320,6 @@ class Planner {
     }
     model.unprofiled_steps =
         static_cast<std::int64_t>(std::erase_if(flawed, [&](auto index) { return step(index).flaw == Flaw::bare; }));
-    model.left_out_steps = std::ssize(flawed);
     const auto kept = middle_indices(durations_ns);
     for (const auto at : kept)
       model.unprofiled_ns = model.unprofiled_ns.value_or(0) + durations_ns[at] / static_cast<double>(kept.size());

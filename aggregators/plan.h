@@ -14,8 +14,11 @@ inline constexpr std::size_t max_shapes_per_root = 8;
 
 struct StepRole {
   std::size_t model = 0;
-  std::optional<std::size_t> steady_index;  // its place among the model's steady steps; none in the warm-up
+  std::optional<std::size_t> steady_index;  // its place among the steps that the model's times are from
+  bool is_warm_up = false;
   bool in_mean = false;
+  double weight = 0;           // for how many steps in the mean it shows the work
+  std::size_t variant = 0;
   bool gap_in_mean = false;    // the time until the same owner's next step counts towards Model::between
   bool counters_hold = false;  // what a GPU's counters read in it stands for a steady step
   bool goes_on = false;        // another piece of it follows
@@ -27,6 +30,7 @@ struct PlannedModel {
   std::optional<int> device;       // the GPU that it ran on
   std::int64_t pid = 0;            // that used it
   Flaw flaw = Flaw::none;          // of all the steps that its figures are from
+  double light_steps = 0;          // that were recorded without operators
   std::int64_t first_begin_ns = 0;
   std::int64_t last_end_ns = 0;
 };

@@ -41,7 +41,7 @@ class Roofline {
 
   const Peaks& peaks() const { return peaks_; }
 
-  void add(const cost::Cost& cost, Demand& demand) const;
+  void add(const cost::Cost& cost, double weight, Demand& demand) const;
 
   // Nothing if the work is of a type that has no peak. `step_weight_bytes` decides where weights are read from.
   std::optional<Roof> roof(const Demand& demand, const Layer& layer, double step_weight_bytes) const;

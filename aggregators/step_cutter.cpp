@@ -28,7 +28,7 @@ void StepCutter::operator()(const Event& event) {
                         [&](const Import& source) { add_source(source); }, [&](const Begin& fields) { begin(fields); },
                         [&](const End& fields) { end(fields); }, [&](const Allocation& fields) { allocate(fields); },
                         [&](const Release& fields) { release(fields.address); },
-                        [&](const Usage& usage) { sample(usage); }, [&](const Flow& flow) { follow(flow); },
+                        [&](const Usage& usage) { sample(usage); }, [&](const Flow& flow) { follow(flow); }, [&](const Detail& detail) { describe(detail); },
                         [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
              event);
 }
@@ -152,6 +152,7 @@ void StepCutter::flush() {
   state.issues.clear();
   state.flows.clear();
   state.usage.clear();
+  state.details.clear();
   if (!state.live_sizes.empty()) state.live_sizes = {};
   state.live_bytes = 0;
   state.in_step = false;
@@ -181,12 +182,17 @@ void StepCutter::emit(std::size_t call, std::span<const Issue> issues, std::span
     ++tally_.failed_steps;
     return;
   }
-  if (std::ranges::any_of(step.calls, [](const Call& each) { return each.span->bare; })) step.flaw = Flaw::bare;
+  step.detail = detail_of(call);
+  // A range whose steps were all skipped still only holds steps.
+  if (!step_name_ && root.span->kind == SpanKind::range && step.detail.level == Level::bare && step.detail.kind == 0) return;
+  if (std::ranges::any_of(step.calls, [](const Call& each) { return each.span->bare; })) step.detail.level = Level::bare;
+  if (step.detail.level == Level::bare) step.flaw = Flaw::bare;
   if (const auto usage = state.usage.find(call); usage != state.usage.end()) step.usage = usage->second;
   if (root.inputs) step.input = first_tensor(*root.inputs);
-  for (const auto& [outer, no_call] : state.open) {
+  for (const auto& [outer, no_call, detail] : state.open) {
     if (outer.span->kind != SpanKind::layer) continue;
     step.nested = true;
+    if (detail && !root.replayed && step.flaw != Flaw::bare) step.detail = *detail;
     step.input = outer.inputs ? first_tensor(*outer.inputs) : nullptr;
     break;
   }
@@ -216,6 +222,26 @@ void StepCutter::release(std::uint64_t address) {
 
 void StepCutter::follow(const Flow& flow) {
   if (const auto call = innermost_call()) state_->flows.push_back({*call, flow});
+}
+
+void StepCutter::describe(const Detail& detail) {
+  if (state_->open.empty()) return;
+  Open& open = state_->open.back();
+  if (open.call) state_->details[*open.call] = detail;
+  if (open.call) return;
+  open.detail = detail;
+  if (step_name_ && open.begin.span->kind == SpanKind::layer && detail.level == Level::bare) ++tally_.bare_holders;
+}
+
+Detail StepCutter::detail_of(std::size_t call) const {
+  Detail merged;
+  const auto end = call + state_->calls[call].size;
+  for (auto at = state_->details.lower_bound(call); at != state_->details.end() && at->first < end; ++at) {
+    const Detail& part = at->second;
+    merged = {std::max(merged.level, part.level), std::max(merged.stride, part.stride),
+              at->first == call ? part.kind : merged.kind, merged.follows_gap || part.follows_gap};
+  }
+  return merged;
 }
 
 void StepCutter::sample(const Usage& usage) {

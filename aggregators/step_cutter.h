@@ -76,7 +76,7 @@ struct PlacedWork {
 };
 
 // Why a step is kept out of the means, the worst last. A bare one has its time and no layers.
-enum class Flaw : std::uint8_t { none, bare, incomplete, captures, held, untraced, exact };
+enum class Flaw : std::uint8_t { none, compiles, bare, incomplete, captures, held, thinned, untraced, exact };
 
 // Valid only during the callback that gets it.
 struct Step {
@@ -84,6 +84,7 @@ struct Step {
   Thread thread;
   Settings settings;
   std::optional<UsageSpan> usage;
+  Detail detail;
   std::shared_ptr<const Import> source;  // null in a recording
   const Tensor* input = nullptr;         // its first tensor, or that of the model that it is a part of
   bool nested = false;                   // inside a layer, as only a named step can be
@@ -119,6 +120,7 @@ class StepCutter {
 
   struct Tally {
     std::int64_t failed_steps = 0;
+    std::int64_t bare_holders = 0;  // calls that may have held steps, had they been recorded
     std::int64_t stray_ends = 0;
     std::int64_t backward_times = 0;
     std::int64_t ops = 0;
@@ -149,6 +151,7 @@ class StepCutter {
   struct Open {
     Begin begin;
     std::optional<std::size_t> call;  // none for a span that holds steps
+    std::optional<Detail> detail;     // of such a span
   };
 
   struct ThreadState {
@@ -157,6 +160,7 @@ class StepCutter {
     std::vector<Issue> issues;
     std::vector<PlacedFlow> flows;
     std::map<std::size_t, UsageSpan> usage;                // by call
+    std::map<std::size_t, Detail> details;                 // likewise
     std::unordered_map<std::uint64_t, double> live_sizes;  // by address
     double live_bytes = 0;
     std::int64_t time_ns = 0;
@@ -175,6 +179,8 @@ class StepCutter {
   void release(std::uint64_t address);
   void follow(const Flow& flow);
   void sample(const Usage& usage);
+  void describe(const Detail& detail);
+  Detail detail_of(std::size_t call) const;
   std::int64_t advance_to(std::int64_t time_ns);
   std::optional<std::size_t> innermost_call() const;
   bool starts_step(const Span& span) const;

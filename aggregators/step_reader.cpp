@@ -16,6 +16,7 @@ Flaw flaw_of(const Step& step, const gpu::Process& process) {
   };
   if (meets(PauseCause::exact)) return Flaw::exact;
   if (meets(PauseCause::untraced)) return Flaw::untraced;
+  if (meets(PauseCause::thinned)) return Flaw::thinned;
   if (meets(PauseCause::hold)) return Flaw::held;
   if (any_call(&gpu::DriverCall::captures)) return Flaw::captures;
   return any_call(&gpu::DriverCall::lost) ? Flaw::incomplete : Flaw::none;
@@ -59,7 +60,7 @@ void StepReader::add_step(Step step) {
   if (!process) return on_step_(step);
   if (trace_.plays_replays && !trace_.whole_program && only_captures(step)) return;
   step.flaw = std::max(step.flaw, flaw_of(step, *process));
-  find_window(step);
+  find_window(step, *process);
   if (!partitions_ || !(step.device || step.resumes())) return on_step_(step);
   const auto partition = gpu::partition(step, stray_in_the_way(step, *process));
   step.calls = partition.calls;
@@ -68,15 +69,17 @@ void StepReader::add_step(Step step) {
 }
 
 // A step that launches nothing waits for no GPU, so it keeps the host's times.
-void StepReader::find_window(Step& step) {
+void StepReader::find_window(Step& step, const gpu::Process& process) {
   auto& last_end_ns = last_ends_ns_[step.thread];
   std::optional<std::int64_t> first_start_ns;
+  std::int64_t first_launch_ns = 0;
   double longest_ns = -1;
   for (const auto& issue : step.issues) {
     for (const auto& work : issue.work) {
       if (work.duration_ns() > longest_ns)
         std::tie(longest_ns, step.device) = std::pair(work.duration_ns(), work.device);
       if (!work.timed()) continue;
+      if (!first_start_ns) first_launch_ns = issue.driver->time_ns;
       first_start_ns = std::min(first_start_ns.value_or(work.start_ns), work.start_ns);
       step.end_ns = std::max(step.end_ns, work.end_ns);
     }
@@ -85,6 +88,11 @@ void StepReader::find_window(Step& step) {
     step.end_ns = std::max(step.end_ns, step.begin_ns = last_end_ns);
   } else if (first_start_ns) {
     if (step.source) step.begin_ns = std::max(step.begin_ns, step.source->gpu_known_from_ns);
+    // After a pause in tracing, work that was not seen may be ahead of it in the queue.
+    constexpr std::int64_t launch_latency_ns = 100'000;
+    if (*first_start_ns - first_launch_ns > launch_latency_ns &&
+        process.paused(PauseCause::thinned).overlaps(std::min(last_ends_by_device_ns_[{step.thread, *step.device}], step.begin_ns), step.begin_ns))
+      step.begin_ns = *first_start_ns;
     // An inner layer does not wait for the layers before it any more than a step does for the step before.
     if (step.nested) step.begin_ns = std::max(step.begin_ns, step.earlier_work_end_ns);
     // A step before it on another GPU holds it up only until its own work starts.

@@ -25,7 +25,7 @@ class StepReader {
 
  private:
   void add_step(Step step);
-  void find_window(Step& step);
+  void find_window(Step& step, const gpu::Process& process);
 
   const gpu::Trace& trace_;
   bool partitions_;

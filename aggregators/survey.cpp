@@ -9,6 +9,7 @@
 #include "generation.h"
 #include "layerprof/error.h"
 #include "layerprof/text.h"
+#include "step_likeness.h"
 #include "step_reader.h"
 
 namespace layerprof {
@@ -66,6 +67,9 @@ class Surveyor {
                    [&](const EngineSession& each) { static_cast<EngineSession&>(session(each.instance)) = each; },
                    [&](const NodeFate& node) { session(node.instance).nodes.push_back(node); },
                    [&](const Note& note) { add_note(note); }, [&](const Options& stored) { adopt(stored); },
+                   [&](const Thread& thread) { pid_ = thread.pid; }, [&](const Rank& each) { result_.ranks[pid_] = each.rank; },
+                   [&](const Skipped& skipped) { likeness_.add(pid_, skipped); },
+                   [&](const Compilation& each) { result_.compilations.push_back(each); },
                    [](const auto& /*other*/) {}},
         event);
     reader_(event);
@@ -77,11 +81,15 @@ class Surveyor {
     result_.tally = reader_.cutter().tally();
     result_.unfinished_steps = reader_.cutter().unfinished_steps();
     result_.crossing_ranges = reader_.weaver().crossing_ranges();
-    return !result_.steps.empty() || result_.options.step || result_.tally.failed_steps + result_.unfinished_steps > 0;
+    return !result_.steps.empty() || result_.steps_outside_window > 0 || result_.options.step || result_.tally.failed_steps + result_.unfinished_steps > 0;
   }
 
   Survey finish() {
     trace_.index.find_strays();
+    likeness_.settle(result_);
+    for (auto& root : result_.roots) {
+      if (result_.ranks.contains(root.pid)) root.rank = result_.ranks[root.pid];
+    }
     if (result_.options.step && !step_name_seen_) {
       const auto message =
           fmt::format("--step {}: no layer, range or operator has that name or type{}{}", *result_.options.step,
@@ -100,6 +108,7 @@ class Surveyor {
   }
 
   void add_outside_op(const Step& op) {
+    if (!result_.is_in_window(op)) return;
     ++result_.outside_ops;
     result_.outside_threads = op.settings.threads;
     const Call& call = op.calls.front();
@@ -136,28 +145,35 @@ class Surveyor {
     for (const auto& issue : step.issues) {
       for (const auto& work : issue.work) trace_.index.claim(step.thread.pid, work);
     }
+    if (!result_.is_in_window(step)) {
+      ++result_.steps_outside_window;
+      return;
+    }
     if (step.resumes() && !result_.steps.empty() && result_.threads[result_.steps.back().thread] == step.thread &&
         result_.steps.back().end_ns == step.begin_ns)
       return add_piece(step, result_.steps.back());
-    const Root root = root_of(step);
+    Root root = root_of(step);
+    if (result_.ranks.contains(step.thread.pid)) root.pid = step.thread.pid;
     Variant variant{.root = intern(root_ids_, root, result_.roots, root),
                     .narrow_type = narrow_type_of(step.calls),
-                    .replayed = step.calls.front().replayed};
+                    .replayed = step.calls.front().replayed,
+                    .compiled = std::ranges::any_of(step.calls, [](const Call& each) { return each.span->compiled; })};
     if (step.input) variant.input = *step.input;
     const Tensor input = variant.input.value_or(Tensor{});
     const VariantKey key{variant.root, variant.input.has_value(),           input.shape,         input.dtype,
-                         input.device, layout_of(input) == "channels_last", variant.narrow_type, variant.replayed};
+                         input.device, layout_of(input) == "channels_last", variant.narrow_type, variant.replayed, variant.compiled};
     const Call& call = step.calls.front();
     result_.steps.push_back({intern(variant_ids_, key, result_.variants, variant),
                              intern(thread_ids_, step.thread, result_.threads, step.thread), step.begin_ns, step.end_ns,
                              step.usage, takes_prompt(variant) && attends_to_past(step.calls), call.begin_ns,
-                             call.end_ns, step.device, step.flaw});
+                             call.end_ns, step.device, step.flaw, step.detail});
+    likeness_.see(step, result_.steps.size() - 1);
     if (call.inputs)
       for_each_tensor(*call.inputs,
                       [&](const Tensor& each) { result_.steps.back().input_elements += each.elements(); });
   }
 
-  using VariantKey = std::tuple<std::size_t, bool, Shape, DType, Device, bool, std::optional<DType>, bool>;
+  using VariantKey = std::tuple<std::size_t, bool, Shape, DType, Device, bool, std::optional<DType>, bool, bool>;
 
   const Options& given_;
   gpu::Trace& trace_;
@@ -172,6 +188,8 @@ class Surveyor {
   std::map<Thread, std::size_t> thread_ids_;
   std::set<std::pair<std::string, std::string>> notes_seen_;
   std::set<std::string> examples_;
+  StepLikeness likeness_;
+  std::int64_t pid_ = 0;
   bool spans_seen_ = false;
   bool step_name_seen_ = false;
 };
@@ -230,6 +248,11 @@ Survey survey(const EventSource& source, const Options& given) {
   result.gpu = std::move(trace);
   catalog.finish();
   result.cpu = std::move(catalog);
+  for (auto& step : result.steps) {
+    const Thread& thread = result.threads[step.thread];
+    if (result.cpu.compilations({thread.pid, thread.tid}).overlaps(step.host_begin_ns, step.host_end_ns))
+      step.flaw = std::max(step.flaw, Flaw::compiles);
+  }
   return result;
 }
 

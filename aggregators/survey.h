@@ -18,12 +18,16 @@
 
 namespace layerprof {
 
+// Of counts from an input, which may be anything up to max_time_ns.
+constexpr std::int64_t capped_sum(std::int64_t a, std::int64_t b) { return a + std::min(b, max_time_ns - a); }
+
 // What is called in a step.
 struct Root {
   std::string name;
   std::string owner;  // with `instance`, the same for all the parts of one model
   std::int64_t instance = 0;
   std::int64_t pid = 0;  // 0 for what has no parameters, and so is the same in every process
+  std::optional<int> rank;
   int threads = 0;
   bool nested = false;
   std::shared_ptr<const Import> source;
@@ -37,6 +41,9 @@ struct Variant {
   std::optional<Tensor> input;
   std::optional<DType> narrow_type;  // the 16-bit float that its contractions give, if any do
   bool replayed = false;
+  bool compiled = false;
+  std::int64_t skipped_steps = 0;
+  double skipped_ns = 0;  // on the host
 };
 
 struct StepEntry {
@@ -50,6 +57,7 @@ struct StepEntry {
   std::int64_t host_end_ns = 0;
   std::optional<int> device;  // the GPU that ran its longest work
   Flaw flaw = Flaw::none;
+  Detail detail;
   double input_elements = 0;  // of all its tensors
   std::size_t pieces = 1;     // that a StepCutter gives it in
 
@@ -59,7 +67,7 @@ struct StepEntry {
 struct Survey {
   Options options;  // those given, over those in the input
   std::vector<Root> roots;
-  std::vector<Variant> variants;
+  std::vector<Variant> variants;  // some may have no step
   std::vector<Thread> threads;   // that ran steps
   std::vector<StepEntry> steps;  // in the order in which a StepCutter gives them
   std::map<std::string, std::string> facts;
@@ -69,6 +77,10 @@ struct Survey {
   std::vector<StackWeight> weights;
   StepCutter::Tally tally;
   std::int64_t unfinished_steps = 0;
+  std::int64_t steps_outside_window = 0;
+  std::int64_t uncounted_steps = 0;  // skipped ones that are like no recorded step
+  std::vector<Compilation> compilations;
+  std::map<std::int64_t, int> ranks;  // by process
   std::int64_t outside_ops = 0;
   int outside_threads = 0;          // the thread count of the operators outside steps
   std::unique_ptr<gpu::Trace> gpu;  // never null
@@ -78,6 +90,12 @@ struct Survey {
 
   const Root& root_of(const StepEntry& step) const { return roots[variants[step.variant].root]; }
 
+  // True too for a process that has none.
+  bool is_of_rank(std::int64_t pid, std::optional<int> rank) const { return !ranks.contains(pid) || ranks.at(pid) == rank; }
+  bool is_in_window(const Step& step) const {
+    const auto time_ns = step.calls.front().begin_ns;
+    return time_ns >= options.from_ns.value_or(0) && time_ns <= options.until_ns.value_or(max_time_ns);
+  }
   // Whether the profiler held the program up between the calls of two steps of a thread.
   bool is_paused_between(const StepEntry& from, const StepEntry& to) const;
 

@@ -2,8 +2,12 @@
 set(writer_sources
   recording/file_writer.cpp
   recording/gpu_recorder.cpp
+  recording/job.cpp
   recording/quick_clock.cpp
+  recording/schedule.cpp
   recording/span_writer.cpp
+  recording/step_keeper.cpp
+  recording/step_kinds.cpp
   recording/thread_recorder.cpp)
 add_library(layerprof_writer STATIC ${writer_sources})
 add_library(layerprof_cupti STATIC
@@ -105,8 +109,11 @@ endfunction()
 add_injected_library(layerprof_native python/_layerprof python/exports.map
   python/arguments.cpp
   python/call_slot.cpp
+  python/collectives.cpp
+  python/compiled.cpp
   python/extension.cpp
   python/frames.cpp
+  python/framework.cpp
   python/gpu.cpp
   python/layers.cpp
   python/place.cpp
@@ -119,6 +126,7 @@ set_target_properties(layerprof_native PROPERTIES PREFIX "" OUTPUT_NAME native S
 
 add_injected_library(layerprof_gpu . cupti/exports.map
   cupti/activity.cpp
+  cupti/bursts.cpp
   cupti/counting.cpp
   cupti/entry_points.cpp
   cupti/exact_step.cpp
@@ -152,7 +160,11 @@ ship_files(python python/shim/sitecustomize.py)
 
 ship_files(python/_layerprof
   python/shim/_layerprof/__init__.py
+  python/shim/_layerprof/call_sites.py
+  python/shim/_layerprof/frameworks.py
   python/shim/_layerprof/imports.py
+  python/shim/_layerprof/inductor.py
+  python/shim/_layerprof/kernel_origins.py
   python/shim/_layerprof/onnxruntime.py
   python/shim/_layerprof/probe.py
   python/shim/_layerprof/pytorch.py)

@@ -155,6 +155,10 @@ Json operator_json(const Operator& op) {
   return json;
 }
 
+Json skew_json(const Skew& skew) {
+  return {{"min_us", micros(skew.min_ns)}, {"median_us", micros(skew.median_ns)}, {"max_us", micros(skew.max_ns)}, {"slowest_rank", skew.slowest_rank}};
+}
+
 Json layer_json(const Model& model, const Layer& layer) {
   Json json{{"index", &layer - model.layers.data() + 1},
             {"name", layer.name},
@@ -167,6 +171,7 @@ Json layer_json(const Model& model, const Layer& layer) {
   json.update({{"peak_bytes", known(layer.peak_bytes, whole)},
                {"parameters", known(layer.parameters)},
                {"output_shape", known(layer.output_shape)},
+               {"skew", known(layer.skew, skew_json)},
                {"block_durations_us", each(layer.blocks_ns, micros)},
                {"reads_from", model.has_flow ? each(layer.sources, [](std::size_t at) { return at + 1; }) : Json()},
                {"ops", each(layer.operators, operator_json)},
@@ -263,6 +268,27 @@ Json step_json(const StepTime& step) {
           {"kind", step_kind_names[static_cast<std::size_t>(step.kind)]}};
 }
 
+Json sampling_json(const Sampling& sampling) {
+  return {{"timed_steps", sampling.timed_steps}, {"full_steps", sampling.full_steps}, {"bare_steps", sampling.bare_steps},
+          {"skipped_steps", sampling.skipped_steps}, {"work_varies", sampling.work_varies},
+          {"overhead_percent", known(sampling.overhead, [](const Overhead& each) { return 100 * (each.ratio - 1); })},
+          {"overhead_margin_percent", known(sampling.overhead, [](const Overhead& each) { return 100 * each.margin; })}};
+}
+
+Json ranks_json(const Ranks& ranks) {
+  const auto row_json = [](const RankRow& row) -> Json {
+    return {{"rank", row.rank}, {"input_shape", known(row.input_shape)}, {"threads", known(row.threads)}, {"steps", row.steps},
+            {"duration_us", micros(row.duration_ns)}, {"compute_us", micros(row.compute_ns())}, {"collective_us", micros(row.collective_ns)},
+            {"between_steps_us", known(row.between_ns, micros)}, {"collective_between_steps_us", known(row.collective_between_ns, micros)}};
+  };
+  return {{"straggler", ranks.is_straggler ? Json(ranks.shown) : Json()}, {"excess_us", micros(ranks.excess_ns)}, {"all", each(ranks.rows, row_json)}};
+}
+
+Json compilation_json(const CompileRow& row) {
+  return {{"name", words(row.name)}, {"input_shape", known(row.input, [](const Tensor& input) { return input.shape; })},
+          {"recompilation", row.is_again}, {"frames", row.frames}, {"duration_us", micros(row.duration_ns)}};
+}
+
 Json model_json(const Profile& profile, const Model& model) {
   const auto peaks_index = [&](const Peaks& own) {
     return std::ranges::find_if(profile.peaks, [&](const Peaks& each) { return each.is_of_same_machine(own); }) -
@@ -273,6 +299,8 @@ Json model_json(const Profile& profile, const Model& model) {
             {"phase", words(model.phase)},
             {"minor", model.minor},
             {"cuda_graph", model.replayed},
+            {"compiled", model.compiled},
+            {"rank", known(model.rank)},
             {"input_shape", known(model.input, [](const Tensor& input) { return input.shape; })},
             {"input_dtype", known(model.input, [](const Tensor& input) { return name_of(input.dtype); })},
             {"input_strides", model.input ? sizes_json(model.input->strides) : Json()},
@@ -291,6 +319,8 @@ Json model_json(const Profile& profile, const Model& model) {
   json.update(figures_json(model, model));
   json.update({{"inputs_per_second", known(model.inputs_per_s)},
                {"step_times", each(model.step_times, step_json)},
+               {"sampling", known(model.sampling, sampling_json)},
+               {"ranks", known(model.ranks, ranks_json)},
                {"peaks_index", known(model.peaks, peaks_index)},
                {"page_faults", known(model.page_faults)},
                {"system_time_us", known(model.system_ns, micros)},
@@ -357,6 +387,7 @@ void write_json(const Profile& profile, std::ostream& out) {
   json["counters"] = each(profile.counters, counter_json);
   json["sampled_events"] = each(profile.sampled, sampled_json);
   json["shapes"] = each(profile.shapes, shape_json);
+  json["compilations"] = each(profile.compilations, compilation_json);
   json["batches"] = each(profile.batches, batch_json);
   json["findings"] = each(profile.findings, finding_json);
   json["peaks"] = each(profile.peaks, peaks_json);

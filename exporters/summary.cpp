@@ -5,6 +5,7 @@
 #include "cpu_summary.h"
 #include "layerprof/text.h"
 #include "session_tables.h"
+#include "serving_tables.h"
 
 namespace layerprof::summary {
 namespace {
@@ -28,9 +29,11 @@ std::string setting(const Profile& profile, const Model& model) {
   if (model.on_cpu && model.threads) parts.push_back("CPU, " + counted(*model.threads, "thread"));
   if (model.gpu) parts.push_back(model.gpu->device.empty() ? "GPU" : model.gpu->device);
   if (model.source) parts.push_back(model.source->format);
-  const char* framework = model.session ? "onnxruntime" : "torch";
-  if (const auto version = profile.facts.find(framework); version != profile.facts.end())
-    parts.push_back(fmt::format("{} {}", framework, version->second));
+  for (const std::string framework : {"onnxruntime", "torch", "paddle", "keras"}) {
+    if (profile.facts.contains(framework) && (framework == "onnxruntime") == (model.session != nullptr))
+      parts.push_back(fmt::format("{} {}", framework, profile.facts.at(framework)));
+  }
+  if (model.compiled) parts.emplace_back("torch.compile");
   return fmt::format("{}", fmt::join(parts, " · "));
 }
 
@@ -41,10 +44,14 @@ std::string latency(const Model& model) {
     return model.steps > 1 ? "Mean of " + counted(static_cast<double>(model.steps), "run") + '.'
                            : "The file has one mean step.";
   }
+  const auto timed = static_cast<double>(model.profiled_steps());
+  const std::string steps = model.sampling && model.profiled_steps() < model.steps
+                                ? fmt::format("{} of {}", count_text(timed), counted(static_cast<double>(model.steps), "step"))
+                                : counted(timed, "step");
   std::string text =
-      model.profiled_steps() == 1
-          ? "One step"
-          : fmt::format("Mean of {} (median {}, p95 {})", counted(static_cast<double>(model.profiled_steps()), "step"),
+      timed == 1
+          ? (steps == "1 step" ? "One step" : "The time of " + steps)
+          : fmt::format("Mean of {} (median {}, p95 {})", steps,
                         duration_text(model.spread.median_ns), duration_text(model.spread.p95_ns));
   if (model.warmup_steps > 0) text += fmt::format("; the first, {}, is left out", duration_text(model.first_step_ns));
   if (model.warmup_steps > 1) text += fmt::format(" with {} more", model.warmup_steps - 1);
@@ -98,7 +105,7 @@ std::string source_of(const Model& model) {
            "Any "
            "other flops and bytes are modelled from shapes.";
   }
-  if (model.source && !model.known_work) return "";
+  if ((model.source || model.sampling) && !model.known_work && !model.measured) return "";
   if (!model.gpu || !model.gpu->counters) {
     return std::string(
                "Flops and bytes are modelled from shapes, not measured: bytes are what each operator must read and "
@@ -162,7 +169,7 @@ std::string headline(const Model& model) {
 
 std::vector<std::string> details(const Profile& profile, const Model& model) {
   std::vector<std::string> lines{gpu_use(model),   setting(profile, model), phases(model),
-                                 optimiser(model), latency(model),          unprofiled(model),
+                                 optimiser(model), ranks(model), latency(model), sampling(model),          unprofiled(model),
                                  work(model),      generation(model),       parts(model)};
   if (model.is_opaque()) lines.clear();
   if (model.cpu) {

@@ -9,6 +9,7 @@
 #include "layerprof/text.h"
 #include "session_tables.h"
 #include "weights.h"
+#include "serving_tables.h"
 
 namespace layerprof {
 namespace {
@@ -151,11 +152,11 @@ Table ops_table(const Model& model) {
 }
 
 using WholeRunTable = std::pair<std::string_view, Table (*)(const Profile&)>;
-constexpr std::array<WholeRunTable, 5> whole_run_tables{{{"models", models_table},
+constexpr std::array<WholeRunTable, 6> whole_run_tables{{{"models", models_table},
                                                          {"shapes", shapes_table},
                                                          {"totals", counter_totals_table},
                                                          {"batches", batches_table},
-                                                         {"bounds", bounds_table}}};
+                                                         {"bounds", bounds_table}, {"compilations", compilations_table}}};
 
 }  // namespace
 
@@ -196,7 +197,7 @@ Table models_table(const Profile& profile) {
 }
 
 std::span<const ModelTable> model_tables() {
-  static constexpr std::array<ModelTable, 12> tables{{{"layers", layers_table},
+  static constexpr std::array<ModelTable, 14> tables{{{"layers", layers_table},
                                                       {"tree", tree_table},
                                                       {"types", types_table},
                                                       {"roofline", roofline_table},
@@ -207,7 +208,7 @@ std::span<const ModelTable> model_tables() {
                                                       {"kernel-names", kernel_names_table, true},
                                                       {"traffic", traffic_table, true},
                                                       {"counters", counters_table, true},
-                                                      {"functions", functions_table, true}}};
+                                                      {"functions", functions_table, true}, {"ranks", ranks_table, true}, {"skew", skew_table, true}}};
   return tables;
 }
 
@@ -235,7 +236,7 @@ std::vector<std::pair<std::string_view, Table>> tables_of(const Model& model) {
 
 std::vector<Table> leading_tables(const Profile& profile) {
   if (profile.has_only_stacks()) return {weights_table(profile)};
-  std::vector<Table> tables{models_table(profile), batches_table(profile), bounds_table(profile)};
+  std::vector<Table> tables{models_table(profile), batches_table(profile), bounds_table(profile), compilations_table(profile)};
   if (std::ranges::adjacent_find(profile.shapes, {}, &ShapeRow::root) != profile.shapes.end())
     tables.push_back(shapes_table(profile));
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });

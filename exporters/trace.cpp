@@ -30,7 +30,7 @@ void write_trace(const timeline::Source& source, std::ostream& out) {
         return fmt::format(R"("ph":{},{},"cat":"launch","name":"launch","id":{})",
                            arrow.arrives ? R"("f","bp":"e")" : R"("s")", at(arrow.track, arrow.time_ns), arrow.id);
       },
-      [&](const Level& level) {
+      [&](const timeline::Level& level) {
         return fmt::format(R"("ph":"C",{},"name":{},"args":{{"value":{:.6g}}})", at(level.group, level.time_ns),
                            json_text(level.name), level.value);
       }};

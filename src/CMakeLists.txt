@@ -18,6 +18,7 @@ add_executable(layerprof
   engine/inputs.cpp
   engine/npy.cpp
   engine/runtime.cpp
+  folder_lock.cpp
   helper_process.cpp
   installation.cpp
   main.cpp

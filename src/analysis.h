@@ -3,15 +3,24 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <ostream>
 
 #include "layerprof/profile.h"
+#include "collectors/recording/reader.h"
 
 namespace layerprof {
 
 // All throw Error.
-Profile analyse(const std::vector<std::filesystem::path>& inputs, const Options& options, std::optional<int> depth);
-EventSource events_of(const std::vector<std::filesystem::path>& inputs);
+Profile analyse(const std::vector<std::filesystem::path>& inputs, const Options& options, std::optional<int> depth,
+                std::optional<int> rank = std::nullopt);
+// Of a job with several launchers, those of the one that started `rank`.
+EventSource events_of(const std::vector<std::filesystem::path>& inputs, std::optional<int> rank);
+
+// Gives Peaks or Notes for thread counts that a launcher on a machine like this one has none for.
+using PeakFinder = std::function<std::vector<Event>(const std::set<int>& thread_counts)>;
+Profile analyse_job(const std::vector<recording::Launcher>& launchers, const Options& options, std::optional<int> depth,
+                    std::optional<int> rank, const PeakFinder& find_peaks);
 
 // Before any work, since an output that is one of the inputs would replace it.
 void check_output(const std::optional<std::string>& output, const std::vector<std::filesystem::path>& inputs);

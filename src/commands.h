@@ -23,12 +23,21 @@ struct CpuRequest {
   bool python_names = false;
 };
 
+struct DetailRequest {
+  std::string level;  // "auto", "full", or empty where none was asked for
+  std::optional<double> delay_s;
+  std::optional<double> duration_s;
+  std::optional<double> max_bytes;  // 0 for no limit
+};
+
 struct RunRequest {
   std::filesystem::path folder = "layerprof-out";
   std::vector<std::string> command;
   Options options;
   GpuRequest gpu;
   CpuRequest cpu;
+  DetailRequest detail;
+  std::string job;
   bool preloads = true;
 };
 
@@ -67,13 +76,14 @@ struct ReportRequest {
   bool stacks = false;    // fold or draw those of cpu.folded, not the layers' times
   bool pictures = false;  // write them beside the Markdown
   std::optional<int> depth;
+  std::optional<int> rank;
   std::optional<int> model;  // from 1, costliest first
   std::optional<std::string> output;
   Options options;
 };
 
 void report(const ReportRequest& request);
-void dump(const std::filesystem::path& input);
+void dump(const std::filesystem::path& input, std::optional<int> rank);
 
 struct DiffRequest {
   std::vector<std::filesystem::path> inputs;

@@ -8,7 +8,6 @@
 #include "layerprof/error.h"
 
 namespace layerprof {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -18,8 +17,6 @@ fs::path preferred_cache() {
   if (const fs::path home = variable("HOME"); !home.empty()) return home / ".cache" / "layerprof";
   return {};
 }
-
-}  // namespace
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);

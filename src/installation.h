@@ -14,7 +14,10 @@ std::filesystem::path python_shim_folder();
 // One of the libraries that are loaded into the program.
 std::filesystem::path support_file(const char* name);
 
-// $LAYERPROF_CACHE, else layerprof in the user's cache folder; `fallback` if that cannot be written.
+// $LAYERPROF_CACHE, else layerprof in the user's cache folder. It need not exist.
+std::filesystem::path preferred_cache();
+
+// That one, made; `fallback` if it cannot be written.
 std::filesystem::path cache_folder(const std::filesystem::path& fallback);
 
 }  // namespace layerprof

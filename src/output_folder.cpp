@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -17,6 +16,7 @@
 #include "collectors/recording/reader.h"
 #include "exporters/export.h"
 #include "layerprof/error.h"
+#include "collectors/recording/schedule.h"
 
 namespace layerprof {
 namespace {
@@ -28,6 +28,7 @@ constexpr std::string_view marker_file = ".layerprof";
 constexpr std::array reports{markdown_file, json_file, folded_file};
 // Not every run writes cpu.folded, so the marker alone does not tell whose it is.
 constexpr std::string_view stacks_claim = ".cpu.folded";
+constexpr std::string_view job_file = ".job";
 constexpr rlim_t reserve_bytes = 2 << 20;
 
 std::vector<std::pair<fs::path, std::uint64_t>> recorded_files(const fs::path& folder) {
@@ -52,7 +53,7 @@ void require_unless_full(int error, const fs::path& path) {
 
 }  // namespace
 
-OutputFolder::OutputFolder(const fs::path& path) : path_(fs::absolute(path)) {
+OutputFolder::OutputFolder(const fs::path& path, const Membership& job) : path_(fs::absolute(path)) {
   std::error_code error;
   if (!fs::exists(path_ / marker_file, error) && recorded_files(recording()).empty()) {
     for (const auto report : reports) {
@@ -65,10 +66,20 @@ OutputFolder::OutputFolder(const fs::path& path) : path_(fs::absolute(path)) {
   require_unless_full(access(recording().c_str(), W_OK) == 0 ? 0 : errno, path / recording::folder_name);
   marker_ = open((path_ / marker_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   require_unless_full(marker_ < 0 ? errno : 0, path);
-  if (flock(marker_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (!lock_.take(marker_, recording() / job_file, job.name)) {
     close(marker_);
     throw Error(fmt::format("{}: another layerprof run is writing there; give -o another folder", path.string()));
   }
+  // One of the job's ranks may have ended before this one began. Launchers with no ranks wait for each other.
+  std::map<std::uint64_t, bool> is_replaced;
+  for (const auto& [file, run] : recorded_files(recording())) is_replaced[run] = lock_.was_first();
+  for (const auto& other : recording::launchers_in(recording())) {
+    if (job.size > 0 && other.fact("job") == job.name) is_replaced[other.run] = other.fact("rank") == std::to_string(job.rank);
+  }
+  for (const auto& [run, replaced] : is_replaced) {
+    if (replaced) earlier_runs_.insert(run);
+  }
+
   rlimit limit{};
   getrlimit(RLIMIT_FSIZE, &limit);
   // Not where that would take the room that the recording needs.
@@ -84,7 +95,7 @@ OutputFolder::~OutputFolder() {
 
 void OutputFolder::release_reserve() const { std::ignore = ftruncate(marker_, 0); }
 
-void OutputFolder::remove_earlier_runs(std::uint64_t run) const {
+void OutputFolder::remove_earlier_runs() const {
   std::error_code ignored;
   for (const auto report : reports) fs::remove(path_ / report, ignored);
   for (const auto picture : {html_file, roofline_file, flame_file}) {
@@ -93,14 +104,15 @@ void OutputFolder::remove_earlier_runs(std::uint64_t run) const {
   if (fs::remove(recording() / stacks_claim, ignored)) fs::remove(path_ / stacks_file, ignored);
   std::set<std::string> earlier;
   for (const auto& [file, its_run] : recorded_files(recording())) {
-    if (its_run != run) fs::remove(file, ignored);
-    if (its_run != run) earlier.insert(std::to_string(its_run));
+    if (!earlier_runs_.contains(its_run)) continue;
+    fs::remove(file, ignored);
+    earlier.insert(std::to_string(its_run));
   }
   // What a run that was killed had yet to add to its recording.
   for (const auto& entry : fs::directory_iterator(recording(), ignored)) {
     const std::string name = entry.path().filename();
-    if ((name.ends_with(onnx::session_files::extension) || name.ends_with(jit_folder_suffix)) &&
-        earlier.contains(name.substr(0, name.find('-'))))
+    if ((name.ends_with(onnx::session_files::extension) || name.ends_with(jit_folder_suffix) || name.ends_with(recording::Schedule::extension)) &&
+        earlier.contains(name.substr(0, name.find_first_of("-."))))
       fs::remove_all(entry, ignored);
   }
 }

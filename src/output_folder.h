@@ -5,9 +5,11 @@
 #include <filesystem>
 #include <functional>
 #include <ostream>
+#include <set>
 #include <string_view>
 
 #include "collectors/recording/format.h"
+#include "folder_lock.h"
 
 namespace layerprof {
 
@@ -21,11 +23,18 @@ inline constexpr std::string_view stacks_file = "cpu.folded";
 // After the run's id, of the folder in the recording for the symbols of generated code.
 inline constexpr std::string_view jit_folder_suffix = "-jit";
 
+// What a launcher is a part of. `name` is empty for one that is alone, and `size` is 0 where ranks are not known.
+struct Membership {
+  std::string name;
+  int rank = 0;
+  int size = 0;
+};
+
 class OutputFolder {
  public:
   // Throws Error if another run is using it, if it holds a report that layerprof did not write, or if it cannot be
   // made. A full disk is no error here: the program must still run.
-  explicit OutputFolder(const std::filesystem::path& path);
+  OutputFolder(const std::filesystem::path& path, const Membership& job);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();
@@ -33,8 +42,8 @@ class OutputFolder {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path recording() const { return path_ / recording::folder_name; }
 
-  // Once the new run has started, so that a mistyped command loses nothing.
-  void remove_earlier_runs(std::uint64_t run) const;
+  // Once the new run has started, so that a mistyped command loses nothing. The job's other launchers keep theirs.
+  void remove_earlier_runs() const;
   // One that could not start.
   void remove_run(std::uint64_t run) const;
 
@@ -45,9 +54,14 @@ class OutputFolder {
   // Disk space is held back while the program runs, so that a recording that fills the disk leaves room for a report.
   void release_reserve() const;
 
+  // As FolderLock::leave().
+  bool leave() const { return lock_.leave(); }
+
  private:
   std::filesystem::path path_;
   int marker_ = -1;
+  FolderLock lock_;
+  std::set<std::uint64_t> earlier_runs_;
 };
 
 // Whether it is a page or a picture that layerprof wrote. People put their own beside a run's reports.

@@ -20,6 +20,10 @@
 #include "peaks/topology.h"
 #include "progress.h"
 #include "sampling_server.h"
+#include "analysis.h"
+#include "collectors/recording/clock.h"
+#include "collectors/recording/job.h"
+#include "collectors/recording/schedule.h"
 
 namespace layerprof {
 namespace {
@@ -54,21 +58,51 @@ std::optional<perf::CounterPlan> plan_counters(const CpuRequest& request) {
   return plan;
 }
 
+Membership membership(const RunRequest& request) {
+  if (!request.job.empty()) return {std::to_string(std::hash<std::string>()(request.job))};
+  const auto place = recording::place_in_job();
+  return place ? Membership{place->job, place->rank, place->size} : Membership{};
+}
+
+recording::Schedule::Terms terms_for(const RunRequest& request, const Membership& job) {
+  constexpr double default_bytes = 100e6;
+  constexpr double least_share_bytes = 4e6;
+  const auto& [level, delay_s, duration_s, max_bytes] = request.detail;
+  const double bytes = max_bytes.value_or(level == "full" ? 0 : default_bytes);
+  const auto from_ns = recording::now_ns() + std::llround(1e9 * delay_s.value_or(0));
+  return {.from_ns = delay_s > 0 ? from_ns : 0,
+          .until_ns = duration_s ? from_ns + std::llround(1e9 * *duration_s) : max_time_ns,
+          .budget_bytes = std::llround(std::max(bytes / std::max(job.size, 1), std::min(bytes, least_share_bytes))),
+          .step_key = request.options.step ? recording::step_key(*request.options.step) : 0,
+          .warmup = request.options.warmup.value_or(1),
+          // Stacks hang under operators, and counts are joined to them.
+          .full_detail = level == "full" || request.gpu.counters != "none" || (request.cpu.stacks && level.empty())};
+}
+
 }  // namespace
 
 RecordedRun::RecordedRun(const RunRequest& request)
     : counters_(plan_counters(request.cpu)),
-      folder_(request.folder),
+      job_(membership(request)),
+      folder_(request.folder, job_),
       cache_(cache_folder(folder_.path() / "cache")),
       destination_{folder_.recording().string(), new_run_id()},
       file_(destination_, 0, 0) {
-  store(request.options);
+  const auto terms = terms_for(request, job_);
+  Options options = request.options;
+  if (terms.from_ns > 0) options.from_ns = terms.from_ns;
+  if (terms.until_ns < max_time_ns) options.until_ns = terms.until_ns;
+  store(options);
+  if (!job_.name.empty()) store(Fact{"job", job_.name});
+  if (job_.size > 0) store(Fact{"rank", std::to_string(job_.rank)}), store(Fact{"ranks", std::to_string(job_.size)});
+  store(Fact{"machine", peaks::machine()});
   store(Fact{"layerprof", LAYERPROF_VERSION});
   const auto topology = peaks::read_topology();
   store(Fact{"cpus", std::to_string(topology.granted_cpus)});
   if (!topology.caches.empty()) store(Fact{"cores", std::to_string(topology.caches.front().copies)});
   if (counters_ && !request.cpu.events.empty())
     store(Fact{"events", fmt::format("{}", fmt::join(request.cpu.events, ","))});
+  recording::Schedule::create(destination_, terms);
   std::unique_ptr<HelperProcess> samplers;
   std::optional<CpuWatcher> watcher;
   std::optional<Child> child;
@@ -83,11 +117,14 @@ RecordedRun::RecordedRun(const RunRequest& request)
     });
   } catch (const Error&) {
     watcher.reset();
+    recording::Schedule::remove(destination_);
     folder_.remove_run(destination_.run);
     throw;
   }
-  folder_.remove_earlier_runs(destination_.run);
+  folder_.remove_earlier_runs();
   wait_status_ = child->wait();
+  if (recording::Schedule::current().stride() > 1) store(Fact{"thinned", "yes"});
+  recording::Schedule::remove(destination_);
   if (watcher && !watcher->finish()) {
     store(Note{"collector_failed",
                "The process that reads the CPU's counters crashed or hung, so later counters and stacks are missing."});
@@ -107,6 +144,8 @@ RecordedRun::RecordedRun(const RunRequest& request)
   if (const auto failure = describe_failure(wait_status_); !failure.empty()) {
     store(Note{"program_failed", fmt::format("The program {}; only its finished steps are reported.", failure)});
   }
+  store(Fact{"ended", "yes"});
+  is_last_ = folder_.leave();
 }
 
 std::map<std::string, std::string> RecordedRun::variables_for(const Options& options, const GpuRequest& gpu) {
@@ -143,16 +182,14 @@ Profile RecordedRun::analyse() {
     throw Error(fmt::format("cannot record in {}: {}; the program ran all the same", destination_.folder,
                             std::strerror(file_.error())));
   }
-  const EventSource source = with_progress(recording::open_recording(folder_.recording()));
-  Survey found = survey(source, {});
-  if (!found.options.peak_flops || !found.options.peak_bandwidth) {
-    for (const auto& event : peaks::obtain(cache_, found.thread_counts())) {
-      store(event);
-      if (const auto* measured = std::get_if<Peaks>(&event)) found.peaks.push_back(*measured);
-      if (const auto* note = std::get_if<Note>(&event)) found.notes.push_back(*note);
+  std::set<int> stored;
+  return analyse_job(recording::open_job(folder_.recording()), {}, std::nullopt, std::nullopt, [&](const std::set<int>& thread_counts) {
+    auto events = peaks::obtain(cache_, thread_counts);
+    for (const auto& event : events) {
+      if (const auto* peaks = std::get_if<Peaks>(&event); !peaks || stored.insert(peaks->threads).second) store(event);
     }
-  }
-  return aggregate(source, found);
+    return events;
+  });
 }
 
 }  // namespace layerprof

@@ -22,6 +22,9 @@ class RecordedRun {
   int wait_status() const { return wait_status_; }
   const OutputFolder& folder() const { return folder_; }
 
+  // False while other launchers of its job are running. The last reports for all.
+  bool is_last() const { return is_last_; }
+
   // Adds the machine's peaks to the recording first, so that a report made elsewhere is the same. Throws Error.
   Profile analyse();
 
@@ -30,11 +33,13 @@ class RecordedRun {
   std::map<std::string, std::string> variables_for(const Options& options, const GpuRequest& gpu);
 
   std::optional<perf::CounterPlan> counters_;  // first, so that a mistyped name leaves no folder
+  Membership job_;
   OutputFolder folder_;
   std::filesystem::path cache_;
   recording::Destination destination_;
   recording::FileWriter file_;
   int wait_status_ = 0;
+  bool is_last_ = true;
 };
 
 }  // namespace layerprof

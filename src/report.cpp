@@ -95,7 +95,7 @@ void warn_of_omissions(const Profile& profile, const ReportRequest& request) {
 }
 
 void report_timeline(const ReportRequest& request) {
-  const EventSource source = events_of(request.inputs);
+  const EventSource source = events_of(request.inputs, request.rank);
   const Survey found = survey(source, request.options);
   if (!found.weights.empty() && found.steps.empty())
     throw Error(fmt::format("{}: its stacks have no times; --format svg draws them", request.inputs.front().string()));
@@ -111,7 +111,7 @@ void report(const ReportRequest& request) {
   check_flags(request);
   check_output(request.output, request.inputs);
   if (request.format == "trace") return report_timeline(request);
-  Profile profile = analyse(request.inputs, request.options, request.depth);
+  Profile profile = analyse(request.inputs, request.options, request.depth, request.rank);
   const std::string input = request.inputs.front().string();
   const bool draws_stacks = request.format == "folded" || request.format == "svg";
   if ((request.stacks || (draws_stacks && profile.has_only_stacks())) && profile.frames.empty())
@@ -125,8 +125,8 @@ void report(const ReportRequest& request) {
   warn_of_omissions(profile, request);
 }
 
-void dump(const fs::path& input) {
-  const EventSource events = events_of({input});
+void dump(const fs::path& input, std::optional<int> rank) {
+  const EventSource events = events_of({input}, rank);
   write_output(std::nullopt, [&](std::ostream& out) { recording::write_json_lines(events, out); });
 }
 

@@ -13,6 +13,7 @@ int run(const RunRequest& request, const std::function<void(const std::filesyste
   cost::parse_formulas(request.options.formulas);  // a mistake in one is better found before the run
   RecordedRun recorded(request);
   if (inspect) inspect(recorded.folder().recording());
+  if (!recorded.is_last()) return recorded.wait_status();
   try {
     std::cerr << '\n';  // progress would erase a last line that the program left unfinished
     const Profile profile = recorded.analyse();

@@ -46,6 +46,10 @@ void Ledger::add(const Window& window, std::span<const Stay> stays, const StepRo
   is_step_counted_ &= window.is_counted;
   if (role.in_mean && window.is_counted) {
     for (const auto& charge : window.charges) add_charge(charge, stays);
+    for (const auto& hit : window.hits) {
+      const auto time_ns = window.begin_ns + hit.offset_ns;
+      add_charge({time_ns, time_ns, 1, hit.column}, stays);
+    }
   }
   const Intervals& compilations = catalog_.compilations(window.task);
   for (const auto& sample : window.samples) {
@@ -53,8 +57,8 @@ void Ledger::add(const Window& window, std::span<const Stay> stays, const StepRo
     const SampledStack stack{sample.frame, compilations.holding(sample.time_ns).has_value()};
     // A compiler calls operators only to learn their shapes.
     const std::string op = stack.in_compilation ? "(compiling)" : stay.op ? *stay.op : "";
-    stacks_[{!role.steady_index, stay.node, op}][sample.frame] += sample.cpu_ns;
-    if (role.steady_index && !role.in_mean) continue;
+    stacks_[{role.is_warm_up, stay.node, op}][sample.frame] += sample.cpu_ns;
+    if (!role.is_warm_up && !role.in_mean) continue;
     SampleSums& sums = role.in_mean ? account(stay.node).samples : warm_up_;
     sums.count += 1;
     sums.cpu_ns[stack] += sample.cpu_ns;

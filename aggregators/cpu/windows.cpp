@@ -124,8 +124,14 @@ class Dealer {
     deal(task, from_ns, to_ns,
          [&](Window& window, std::int64_t begin_ns, std::int64_t end_ns, double share, Origin origin) {
            if (to_ns > from_ns) share *= static_cast<double>(end_ns - begin_ns) / static_cast<double>(to_ns - from_ns);
-           window.charges.push_back({begin_ns, end_ns, value * share, static_cast<std::uint32_t>(column), origin});
            window.is_counted |= origin == Origin::caller;
+           if (!window.takes_charges) return;
+           const Hit hit{static_cast<std::uint32_t>(begin_ns - window.begin_ns), static_cast<std::uint32_t>(column)};
+           if (to_ns == from_ns && value * share == 1 && hit.offset_ns == begin_ns - window.begin_ns && column != cpu_time_) {
+             window.hits.push_back(hit);
+           } else {
+             window.charges.push_back({begin_ns, end_ns, value * share, hit.column, origin});
+           }
          });
   }
 

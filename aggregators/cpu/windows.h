@@ -24,6 +24,12 @@ struct Charge {
   Origin origin = Origin::caller;
 };
 
+// A Charge of 1 at an instant, of which there may be millions.
+struct Hit {
+  std::uint32_t offset_ns = 0;  // from the start of the window
+  std::uint32_t column = 0;
+};
+
 struct PlacedSample {
   std::int64_t time_ns = 0;
   double cpu_ns = 0;
@@ -36,7 +42,9 @@ struct Window {
   CpuTask task;
   std::int64_t begin_ns = 0;
   std::int64_t end_ns = 0;
+  bool takes_charges = true;
   std::vector<Charge> charges;
+  std::vector<Hit> hits;
   std::vector<PlacedSample> samples;
   bool is_counted = false;  // nothing of it was lost, and its thread was seen to run
 };

@@ -144,7 +144,9 @@ std::vector<DriverCall*> Index::join_launches(Process& process) {
 void Index::count_losses(const Process& process, const std::vector<DriverCall*>& launches) {
   totals_.launches += std::ssize(launches);
   for (auto* launch : launches) {
-    if (process.paused(PauseCause::exact).holding(launch->time_ns)) continue;
+    if (process.paused(PauseCause::exact).holding(launch->time_ns) ||
+        process.paused(PauseCause::thinned).overlaps(launch->time_ns, launch->end_ns))
+      continue;
     // A copy or memset of no bytes runs nothing.
     const bool missing =
         launch->work.empty() && (launch->action == GpuAction::kernel || launch->action == GpuAction::graph);

@@ -23,6 +23,12 @@ const PlacedWork* only_work(std::span<const PlacedWork> work) {
   return std::ranges::count_if(work, matters) == 1 ? &*std::ranges::find_if(work, matters) : nullptr;
 }
 
+// Stray work may reach far beyond the step, and through several.
+Intervals::Interval within(const TracedWork& work, const Step& step) {
+  if (work.in_step) return {work.start_ns, work.end_ns};
+  return {std::max(work.start_ns, step.begin_ns), std::min(work.end_ns, step.end_ns)};
+}
+
 void merge_kernel(Kernel& into, const Kernel& other) {
   into.sizes_vary |= other.sizes_vary || into.grid != other.grid || into.block != other.block;
   if (into.grid != other.grid) into.grid.clear();
@@ -105,7 +111,7 @@ Measured Ledger::Tally::measured(double per_step, double calls) const {
 }
 
 void Ledger::add_step(const Step& step, const StepRole& role, const Placement& placement) {
-  if (!role.in_mean && !role.counters_hold) return;
+  if (!role.in_mean && !role.counters_hold && role.weight == 0) return;
   std::vector<std::optional<cost::Cost>> costs(step.work.size());
   std::map<std::size_t, double> modelled_bytes;
   for (const auto& [node, piece] : placement.pieces) {
@@ -133,6 +139,7 @@ void Ledger::add_step(const Step& step, const StepRole& role, const Placement& p
       add_times(account, entries, step);
       add_load(account.load);
     }
+    if (role.weight > 0) add_kernels(account, entries, step, role.weight);
     if (role.counters_hold && add_counts(account, entries, step)) {
       add_load(account.counted_load);
       counted = true;
@@ -168,14 +175,10 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
     if (!work.timed()) continue;
     has_times_ = true;
     const double share_ns = entry.placed->share_ns;
-    // Stray work may reach far beyond the step, and through several.
-    const auto start_ns = work.in_step ? work.start_ns : std::max(work.start_ns, step.begin_ns);
-    const auto end_ns = work.in_step ? work.end_ns : std::min(work.end_ns, step.end_ns);
+    const auto [start_ns, end_ns] = within(work, step);
     const auto run_ns = static_cast<double>(end_ns - start_ns);
     busy.emplace_back(start_ns, end_ns);
-    account.share_ns += share_ns;
-    account.has_bare_work |= !entry.op;
-    if (!entry.op && work.in_step) bare_ns_[work.name->brief] += share_ns;
+    account.timed.add(1, run_ns, share_ns);
     use_.kernels += work.is_kernel() ? work.runs() : 0;
     use_.replayed_kernels += work.is_kernel() && work.node != 0 ? 1 : 0;
     use_.several_devices |= work.is_kernel() && work.device != device_;
@@ -183,22 +186,35 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
     use_.collective_ns += work.name->collective ? share_ns : 0;
     use_.early_ns += static_cast<double>(std::clamp(step.begin_ns, start_ns, end_ns) - start_ns);
 
+  }
+  account.busy_ns += Intervals(std::move(busy)).length_ns();
+}
+
+void Ledger::add_kernels(Account& account, const std::vector<Entry>& entries, const Step& step, double weight) {
+  for (const Entry& entry : entries) {
+    const TracedWork& work = *entry.placed->work;
+    if (!work.timed()) continue;
+    const auto [start_ns, end_ns] = within(work, step);
+    const double run_ns = weight * static_cast<double>(end_ns - start_ns);
+    const double share_ns = weight * entry.placed->share_ns;
+    account.described.add(weight, run_ns, share_ns);
+    account.has_bare_work |= !entry.op;
+    if (!entry.op && work.in_step) bare_ns_[work.name->brief] += share_ns;
     KernelRow& row = row_of(account, entry);
     const Routine& routine = *work.routine;
     Kernel run{.op = row.sums.op,
                .grid = routine.grid,
                .block = routine.block,
-               .calls = work.runs(),
+               .calls = weight * work.runs(),
                .duration_ns = run_ns,
                .share_ns = share_ns};
-    if (entry.cost) run.work = entry.cost->work;
+    if (entry.cost) run.work = entry.cost->work * weight;
     if (entry.cost) row.dtype = arithmetic_type(*entry.cost);
     if (row.sums.calls == 0) std::tie(row.sums.grid, row.sums.block) = std::tie(routine.grid, routine.block);
     row.sums.registers = routine.registers;
     row.sums.shared_bytes = std::max(row.sums.shared_bytes, routine.shared_bytes);
     merge_kernel(row.sums, run);
   }
-  account.busy_ns += Intervals(std::move(busy)).length_ns();
 }
 
 bool Ledger::add_counts(Account& account, const std::vector<Entry>& entries, const Step& step) const {
@@ -272,17 +288,24 @@ std::optional<Demand> Ledger::finish(std::size_t node, const std::optional<Roofl
   const auto found = accounts_.find(node);
   if (found == accounts_.end()) return std::nullopt;
   const Account& account = found->second;
-  layer.gpu_ns = std::min(account.share_ns / mean_steps_, layer.duration_ns);
+  layer.gpu_ns = std::min(account.timed.share_ns / mean_steps_, layer.duration_ns);
   layer.busy_ns = account.busy_ns / mean_steps_;
   layer.waits = account.waits / mean_steps_;
   if (account.has_bare_work) layer.work.reset();
   if (is_typical(account, layer.work.has_value())) layer.measured = account.tally.measured(1, layer.calls);
 
+  // The kernels are those of the full steps, scaled to the layer's in the timed ones.
+  const auto divisor = [&](double Runs::*figure) {
+    const auto [described, timed] = std::pair(account.described.*figure, account.timed.*figure);
+    return described > 0 && timed > 0 ? mean_steps_ * (described / timed) : mean_steps_;
+  };
   for (const KernelRow& row : account.rows) {
     if (row.sums.calls == 0) continue;  // it ran only in a step that is not timed, or is no one kernel
     Kernel& kernel = layer.kernels.emplace_back(row.sums);
-    for (double* figure : {&kernel.calls, &kernel.duration_ns, &kernel.share_ns}) *figure /= mean_steps_;
-    if (kernel.work) *kernel.work /= mean_steps_;
+    kernel.calls /= divisor(&Runs::count);
+    kernel.duration_ns /= divisor(&Runs::run_ns);
+    kernel.share_ns /= divisor(&Runs::share_ns);
+    if (kernel.work) *kernel.work /= divisor(&Runs::count);
     if ((layer.measured || row.tally.from_file) && row.tally.times > 0)
       kernel.measured = row.tally.measured(kernel.calls, kernel.calls);
     const Amounts amounts = amounts_of(kernel);

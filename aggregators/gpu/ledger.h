@@ -81,8 +81,17 @@ class Ledger {
     double run_ns = 0;
   };
 
-  struct Account {
+  struct Runs {
+    double count = 0;
+    double run_ns = 0;
     double share_ns = 0;
+
+    void add(double more, double more_run_ns, double more_share_ns) { *this = {count + more, run_ns + more_run_ns, share_ns + more_share_ns}; }
+  };
+
+  struct Account {
+    Runs timed;
+    Runs described;
     double busy_ns = 0;
     double waits = 0;
     double last_run_ns = 0;  // in the latest step that has times
@@ -103,6 +112,7 @@ class Ledger {
 
   static KernelRow& row_of(Account& account, const Entry& entry);
   void add_times(Account& account, const std::vector<Entry>& entries, const Step& step);
+  void add_kernels(Account& account, const std::vector<Entry>& entries, const Step& step, double weight);
   bool add_counts(Account& account, const std::vector<Entry>& entries, const Step& step) const;
   void add_waits(const Step& step, const Placement& placement);
   void add_others(const Step& step);

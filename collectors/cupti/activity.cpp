@@ -42,7 +42,15 @@ void Activity::start() {
 
 void Activity::set_enabled(bool enabled) {
   const std::scoped_lock guard(control_);
-  if (stopped_ || std::exchange(enabled_, enabled) == enabled) return;
+  if (!stopped_ && std::exchange(enabled_, enabled) != enabled && !thinned_) switch_kinds(enabled);
+}
+
+void Activity::set_thinned(bool thinned) {
+  const std::scoped_lock guard(control_);
+  if (!stopped_ && std::exchange(thinned_, thinned) != thinned && enabled_) switch_kinds(!thinned);
+}
+
+void Activity::switch_kinds(bool enabled) {
   for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                           CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET}) {
     if (enabled) {

@@ -20,6 +20,8 @@ class Activity {
   void start();
   // Work that is launched while it is off has no record.
   void set_enabled(bool enabled);
+  // The same, but the records of earlier work are still taken.
+  void set_thinned(bool thinned);
   // Waits up to a time limit for the records of what has been launched, then turns it off for good.
   void stop();
 
@@ -41,6 +43,7 @@ class Activity {
   static void give_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* max_records);
   static void take_buffer(CUcontext context, std::uint32_t stream, std::uint8_t* buffer, std::size_t size,
                           std::size_t used);
+  static void switch_kinds(bool enabled);
   std::size_t next_buffer_bytes();
   void read(std::uint8_t* buffer, std::size_t used);
   template <typename Record>
@@ -50,6 +53,7 @@ class Activity {
   GpuClock clock_;
   std::mutex control_;  // never taken in a buffer's callback
   bool enabled_ = false;
+  bool thinned_ = false;
   std::atomic<bool> stopped_ = false;
   std::atomic<int> lent_buffers_ = 0;
   std::atomic<std::int64_t> awaited_ = nothing;  // the correlation of the last launch, until its record comes

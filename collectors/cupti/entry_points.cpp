@@ -39,5 +39,7 @@ void layerprof_end_step() {
   unnoticed([] { layerprof::cupti::end_step(layerprof::cupti::StepSource::framework); });
 }
 
+const std::atomic<int>* layerprof_captures() { return &layerprof::cupti::captures(); }
+
 void layerprof_release_cupti() { unnoticed(layerprof::cupti::release_tracing); }
 }

@@ -1,6 +1,7 @@
 // How the rest of layerprof reaches liblayerprof_gpu.so, which the CUDA driver and NVTX load into the program.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string_view>
 
@@ -26,6 +27,9 @@ extern "C" {
 [[gnu::visibility("default")]] void layerprof_set_lock(void* (*release)(), void (*acquire)(void* released));
 [[gnu::visibility("default")]] void layerprof_begin_step(std::uint64_t key);
 [[gnu::visibility("default")]] void layerprof_end_step();
+// How many CUDA graphs are being captured.
+[[gnu::visibility("default")]] const std::atomic<int>* layerprof_captures();
+
 // Ends tracing for good, so that the program's own profiler can have CUPTI.
 [[gnu::visibility("default")]] void layerprof_release_cupti();
 }

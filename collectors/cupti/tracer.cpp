@@ -12,6 +12,7 @@
 
 #include "interface.h"
 #include "locate.h"
+#include "bursts.h"
 
 namespace layerprof::cupti {
 namespace {
@@ -27,12 +28,17 @@ constexpr std::size_t max_devices = 64;
 struct OpenCall {
   int depth = 0;
   std::int64_t begin_ns = 0;
+  bool is_traced = false;
   bool captured = false;  // it made a node of a graph, and launched nothing
   CUcontext context = nullptr;
   std::uint32_t context_id = 0;
   int device = 0;  // of that context
 };
 thread_local OpenCall open_call;
+std::atomic<int> open_captures = 0;
+
+// It is the first argument of its launch.
+std::uintptr_t graph_of(const CUpti_CallbackData& call) { return *static_cast<const std::uintptr_t*>(call.functionParams); }
 
 class Tracer {
  public:
@@ -139,12 +145,10 @@ class Tracer {
   void enter(const CUpti_CallbackData& call, CallRole role) {
     if (counting_) {
       counting_->before_call(call, role);
-      // The first argument is the graph.
-      if (role.action == GpuAction::graph) {
-        counting_->begin_step(StepSource::graph, *static_cast<const std::uintptr_t*>(call.functionParams));
-      }
+      if (role.action == GpuAction::graph) counting_->begin_step(StepSource::graph, graph_of(call));
     }
     open_call.captured = false;
+    open_call.is_traced = bursts_.may_trace();
     open_call.begin_ns = now_ns();
   }
 
@@ -152,11 +156,14 @@ class Tracer {
     const bool succeeded =
         !call.functionReturnValue || *static_cast<const CUresult*>(call.functionReturnValue) == CUDA_SUCCESS;
     // A capture that went wrong is over all the same.
-    if (role.captures != 0 && (succeeded || (role.captures < 0 && captures_ > 0))) {
-      captures_ += role.captures;
-      if (counting_) counting_->captures = captures_.load();
+    if (role.captures != 0 && (succeeded || (role.captures < 0 && open_captures > 0))) {
+      open_captures += role.captures;
+      if (counting_) counting_->captures = open_captures.load();
     }
-    if (role.action && succeeded && !(open_call.captured && captures_ > 0)) {
+    const bool launches = role.action && succeeded && !(open_call.captured && open_captures > 0);
+    const bool is_traced = open_call.is_traced || bursts_.may_trace();
+    if (launches && role.action == GpuAction::graph) bursts_.count_replay(graph_of(call), call.correlationId, is_traced);
+    if (launches && is_traced) {
       if (auto* recorder = GpuRecorder::current()) {
         recorder->write(Launch{open_call.begin_ns, now_ns(), *role.action, call.correlationId});
       }
@@ -212,10 +219,13 @@ class Tracer {
     pthread_setname_np(pthread_self(), "layerprof");
     std::bitset<max_devices> described;
     bool flushes = true;
+    bool thins = !counting_;  // the steps that are counted need their kernels
+    std::chrono::milliseconds period = thins ? std::chrono::milliseconds(0) : flush_period;
+    auto flushed = std::chrono::steady_clock::now();
     for (bool last = false; !last;) {
       {
         std::unique_lock guard(timer_lock_);
-        timer_wake_.wait_for(guard, flush_period, [&] { return timer_woken_; });
+        timer_wake_.wait_for(guard, period, [&] { return timer_woken_; });
         timer_woken_ = false;
         last = timer_ends_;
       }
@@ -224,8 +234,14 @@ class Tracer {
         described[index] = true;
         log_.attempt("The GPU's properties are unknown.", [&] { describe(static_cast<int>(index)); });
       }
+      if (on_ && thins && open_captures == 0)
+        thins = log_.attempt("Tracing could not be turned off and on, so steps may lack GPU work.", [&] { period = bursts_.tick(); });
+      if (!on_ || !thins || period.count() == 0) period = flush_period;
+      if (!last && period < flush_period && std::chrono::steady_clock::now() - flushed < flush_period) continue;
+      flushed = std::chrono::steady_clock::now();
+      bursts_.write_progress();
       if (counting_) counting_->report_progress();
-      if (on_ && flushes && captures_ == 0)
+      if (on_ && flushes && open_captures == 0)
         flushes = log_.attempt("A kill would lose GPU work.", [&] { activity_.flush(); });
     }
   }
@@ -238,13 +254,13 @@ class Tracer {
 
   ProcessLog log_;
   Activity activity_{log_};
+  Bursts bursts_{log_, activity_};
   std::optional<Counting> counting_;
   CUpti_SubscriberHandle subscriber_ = nullptr;
   std::array<CallRole, max_callback_ids> roles_;
   std::mutex lifetime_lock_;
   std::atomic<bool> on_ = false;
   std::atomic<bool> gave_up_ = false;
-  std::atomic<int> captures_ = 0;
   std::atomic<std::uint64_t> used_devices_ = 0;  // a bit for each
 
   std::thread timer_;
@@ -274,6 +290,8 @@ void start_tracing() {
     if (Tracer* running = process_tracer) running->stop(false);
   });
 }
+
+const std::atomic<int>& captures() { return open_captures; }
 
 void release_tracing() {
   released = true;

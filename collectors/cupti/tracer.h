@@ -2,6 +2,7 @@
 // Nothing here throws. Whatever fails leaves a note, and the program goes on.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "counting.h"
@@ -10,6 +11,9 @@ namespace layerprof::cupti {
 
 // From inside cuInit.
 void start_tracing();
+// Of CUDA graphs, now under way.
+const std::atomic<int>& captures();
+
 // Gives CUPTI up to the program's own profiler, whether or not tracing has started.
 void release_tracing();
 

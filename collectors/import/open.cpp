@@ -52,7 +52,7 @@ class Opener {
  public:
   void add(const fs::path& path) {
     if (!fs::is_directory(path)) return about(path, [&] { add_file(path == "-" ? "/dev/stdin" : path); });
-    if (const auto folder = recording_in(path)) return set_recording(path, recording::open_recording(*folder));
+    if (const auto folder = recording_in(path)) return set_recording(path, recording::open_job(*folder));
     const auto first = sources_.size();
     for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(path), {})) {
       if (file.filename().string().starts_with('.')) continue;
@@ -83,6 +83,8 @@ class Opener {
 
   Opened finish() {
     choose_sources();
+    if (!launchers_.empty() && sources_.empty()) return std::move(launchers_);
+    if (launchers_.size() > 1) throw Error("the recording of a job with several launchers takes no other input");
     for (Source& source : sources_) about(source.path, [&] { read(source); });
     if (!gathered_->reports.empty()) return std::move(gathered_->reports);
     name_parts();
@@ -118,9 +120,10 @@ class Opener {
     sources_.push_back({path, format, fs::is_regular_file(path) ? nullptr : std::move(input)});
   }
 
-  void set_recording(const fs::path& path, EventSource source) {
+  void set_recording(const fs::path& path, std::vector<recording::Launcher> launchers) {
     if (recording_) throw Error(fmt::format("{}: a second recording; give one at a time", path.string()));
-    recording_ = std::move(source);
+    launchers_ = std::move(launchers);
+    recording_ = launchers_.front().events;
   }
 
   bool has(Role role) const {
@@ -214,6 +217,7 @@ class Opener {
   std::vector<std::string> unknown_;
   std::vector<std::string> file_names_;  // by timeline
   std::vector<Note> notes_;
+  std::vector<recording::Launcher> launchers_;
   EventSource recording_;
   std::shared_ptr<Gathered> gathered_ = std::make_shared<Gathered>();
 };

@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "layerprof/profile.h"
+#include "recording/reader.h"
 
 namespace layerprof::importing {
 
 // layerprof's own reports are Profiles already, but for what is worked out from their layers.
-using Opened = std::variant<EventSource, std::vector<Profile>>;
+using Opened = std::variant<EventSource, std::vector<recording::Launcher>, std::vector<Profile>>;
 
 // Each is a file, a folder of files, a run's folder or its recording, or "-". Throws Error, which names the file.
 Opened open_inputs(const std::vector<std::filesystem::path>& paths);

@@ -156,6 +156,9 @@ std::vector<Layer> layers_in(Json list) {
                 .operators = list_of(json["ops"], operator_in),
                 .kernels = list_of(json["kernels"], kernel_in)};
     read_figures(json, layer);
+    layer.skew = if_known(json["skew"], [](Json skew) {
+      return Skew{time_ns(skew["min_us"]), time_ns(skew["median_us"]), time_ns(skew["max_us"]), skew["slowest_rank"].small()};
+    });
     json["reads_from"].for_each([&](Json source) {
       if (const auto row = static_cast<std::size_t>(count_in(source)) - 1; row < list.size())
         layer.sources.push_back(row);
@@ -238,18 +241,36 @@ void read_steps(Json json, Model& model) {
   });
 }
 
+Sampling sampling_in(Json json) {
+  Sampling sampling{count_in(json["timed_steps"]), count_in(json["full_steps"]), count_in(json["bare_steps"]), count_in(json["skipped_steps"]), json["work_varies"].is_true()};
+  if (const auto percent = json["overhead_percent"].number()) sampling.overhead = {1 + *percent / 100, amount(json["overhead_margin_percent"]) / 100};
+  return sampling;
+}
+
+Ranks ranks_in(Json json, int shown) {
+  const auto row_in = [](Json row) {
+    return RankRow{row["rank"].small(), row["input_shape"].shape(), if_known(row["threads"], [](Json count) { return count.small(); }), count_in(row["steps"]),
+                   time_ns(row["duration_us"]), time_ns(row["collective_us"]), if_known(row["between_steps_us"], time_ns), if_known(row["collective_between_steps_us"], time_ns)};
+  };
+  return {list_of(json["all"], row_in), shown, static_cast<bool>(json["straggler"]), time_ns(json["excess_us"])};
+}
+
 Model model_in(Json json, const std::vector<Peaks>& peaks) {
   Model model{.label = json["label"].string(),
               .phase = json["phase"].string(),
               .nested = json["nested"].is_true(),
               .pooled_shapes = json["pooled_shapes"].small(),
               .replayed = json["cuda_graph"].is_true(),
+              .compiled = json["compiled"].is_true(),
               .minor = json["minor"].is_true()};
   read_figures(json, model);
   read_steps(json, model);
   if (json["input_shape"]) model.input = input_in(json);
   if (model.input && model.input->strides.size() != model.input->shape.size()) model.input->strides.clear();
   if (json["threads"]) model.threads = json["threads"].small();
+  model.sampling = if_known(json["sampling"], sampling_in);
+  if (json["rank"]) model.rank = json["rank"].small();
+  if (json["ranks"]) model.ranks = ranks_in(json["ranks"], json["rank"].small());
   if (json["session"]) model.session = session_in(json["session"]);
   if (const Json source = json["source"]) {
     model.source = std::make_shared<const Import>(Import{.format = source["format"].string(),
@@ -302,6 +323,10 @@ void read_whole_run(Json json, Profile& profile) {
                     if_known(row["repeat_median_us"], time_ns),
                     time_ns(row["total_us"]),
                     if_known(row["first_step_compiling_us"], time_ns)};
+  });
+  profile.compilations = list_of(json["compilations"], [](Json row) {
+    return CompileRow{row["name"].string(), if_known(row["input_shape"], [](Json shape) { return Tensor{.shape = shape_in(shape)}; }),
+                      row["recompilation"].is_true(), row["frames"].small(), time_ns(row["duration_us"])};
   });
   profile.batches = list_of(json["batches"], [](Json row) {
     const auto change = [](Json each) {

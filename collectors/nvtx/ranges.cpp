@@ -47,10 +47,13 @@ struct OpenRange {
   nvtxRangeId_t id = 0;  // 0 for one that was pushed
   std::string name;
   std::int64_t begin_ns = 0;
+  bool is_wanted = true;
+  bool is_step = false;
 };
 
 struct ThreadRanges {
   std::vector<OpenRange> open;
+  std::int64_t last_step_ns = 0;
   std::size_t skipped = 0;  // pushes past the limit
 
   ThreadRanges() = default;
@@ -106,7 +109,15 @@ void open(ThreadRanges& ranges, const void* domain, nvtxRangeId_t id, std::strin
   constexpr std::size_t max_name_bytes = 4096;
   name = name.empty() ? "(unnamed)" : name.substr(0, max_name_bytes);
   if (id == 0) cupti::begin_step(cupti::StepSource::range, cupti::range_key(name));
-  ranges.open.push_back({domain, id, std::move(name)});
+  // A step is recorded whole or not at all.
+  const auto& schedule = recording::Schedule::current();
+  const auto named = schedule.terms().step_key;
+  const bool is_step = named == 0 ? ranges.open.empty() : recording::step_key(name) == named;
+  const bool is_wanted = is_step ? schedule.takes(recording::now_ns()) : ranges.open.empty() || ranges.open.back().is_wanted;
+  if (is_step && is_wanted) recording::Schedule::current().spend(recording::step_cost_bytes);
+  if (is_step && is_wanted && !schedule.takes_everything())
+    recording::Schedule::current().prolong(recording::now_ns() + 2 * ranges.last_step_ns);
+  ranges.open.push_back({domain, id, std::move(name), 0, is_wanted, is_step});
   ranges.open.back().begin_ns = recording::now_ns();
 }
 
@@ -115,7 +126,8 @@ bool close(ThreadRanges& ranges, const void* domain, nvtxRangeId_t id) {
   const auto found = std::find_if(ranges.open.rbegin(), ranges.open.rend(),
                                   [&](auto& range) { return range.id == id && (id != 0 || range.domain == domain); });
   if (found == ranges.open.rend()) return false;
-  if (auto* recorder = GpuRecorder::current()) recorder->range(found->begin_ns, end_ns, found->name);
+  if (found->is_step) ranges.last_step_ns = end_ns - found->begin_ns;
+  if (auto* recorder = found->is_wanted ? GpuRecorder::current() : nullptr) recorder->range(found->begin_ns, end_ns, found->name);
   ranges.open.erase(found.base() - 1);
   if (id == 0) cupti::end_step(cupti::StepSource::range);
   return true;

@@ -6,6 +6,7 @@
 #include <queue>
 
 #include "recording/clock.h"
+#include "recording/schedule.h"
 #include "stacks.h"
 
 namespace layerprof::perf {
@@ -58,8 +59,15 @@ class Collector {
   // A record is written a little after its time is taken, so the latest wait for the next round.
   void drain(bool is_last) {
     constexpr std::int64_t settling_ns = 200'000;
+    const auto until_ns = std::max(now_ns() - (is_last ? 0 : settling_ns), drained_ns_);
+    for (const auto& burst : recording::Schedule::current().bursts(std::exchange(drained_ns_, until_ns), until_ns)) {
+      if (!wanted_.empty() && wanted_.back().second == burst.first) {
+        wanted_.back().second = burst.second;
+      } else {
+        wanted_.push_back(burst);
+      }
+    }
     read_polled();
-    const auto until_ns = std::max(now_ns() - (is_last ? 0 : settling_ns), covered_ns_);
     merge_rings(until_ns);
     if (stacks_) stacks_->write_ready(is_last);
     if (!is_last && until_ns - covered_ns_ < std::int64_t{round_ms} * 1'000'000 / 2) return;
@@ -67,7 +75,8 @@ class Collector {
       if (const auto task = end_run(processor, until_ns, false)) processor.run = {until_ns, until_ns, *task};
     }
     for (const auto& [key, hits] : std::exchange(hits_, {})) recorder_.write(hits);
-    recorder_.write(CpuCover{std::exchange(covered_ns_, until_ns), until_ns});
+    for (const auto& [from_ns, to_ns] : std::exchange(wanted_, {})) recorder_.write(CpuCover{from_ns, to_ns});
+    covered_ns_ = until_ns;
   }
 
   void write_totals() {
@@ -85,12 +94,18 @@ class Collector {
     std::int64_t last_ns = 0;
   };
 
+  // What comes late counts with the start of this round.
+  bool is_wanted(std::int64_t from_ns, std::int64_t to_ns) const {
+    return recording::Schedule::current().takes_everything() ||
+           std::ranges::any_of(wanted_, [&](auto& burst) { return burst.first <= std::max(to_ns, covered_ns_) && from_ns <= burst.second; });
+  }
+
   void read_polled() {
     for (auto& last : polled_) {
       const auto total = session_.read(last.counter).total;
       if (!total) continue;
       const CpuCount now{last.end_ns, now_ns(), {}, last.counter, static_cast<std::int64_t>(*total)};
-      if (now.value > last.value)
+      if (now.value > last.value && is_wanted(now.start_ns, now.end_ns))
         recorder_.write(CpuCount{now.start_ns, now.end_ns, {}, now.counter, now.value - last.value});
       last = now;
     }
@@ -127,7 +142,7 @@ class Collector {
   std::optional<CpuTask> end_run(Processor& processor, std::int64_t time_ns, bool switched) {
     const auto run = std::exchange(processor.run, std::nullopt);
     if (!run) return std::nullopt;
-    recorder_.write(CpuRun{run->start_ns, time_ns, run->task, switched});
+    if (is_wanted(run->start_ns, time_ns)) recorder_.write(CpuRun{run->start_ns, time_ns, run->task, switched});
     return run->task;
   }
 
@@ -182,6 +197,7 @@ class Collector {
 
   void handle_sample(Record& record) {
     if (record.task.tid <= 0) return;  // it has all but ended, and has no id any more
+    if (!is_wanted(record.time_ns, record.time_ns)) return;
     const int counter = session_.counter_of(record.id);
     if (counter == Session::stack_event) return stacks_->sample(record.time_ns, record.task, record.fields);
     if (session_.method_of(counter) == CountMethod::sampled) {
@@ -202,6 +218,8 @@ class Collector {
   std::map<std::pair<CpuTask, int>, CpuHits> hits_;
   std::set<std::int64_t> children_;
   std::int64_t covered_ns_ = now_ns();
+  std::int64_t drained_ns_ = covered_ns_;
+  std::vector<std::pair<std::int64_t, std::int64_t>> wanted_;  // between those two
   double switches_ = 0;
   bool has_lost_ = false;
 };

@@ -1,4 +1,4 @@
-// The extension's functions for ONNX Runtime's sessions, and for the scopes of the `layerprof` package.
+// The extension's functions for ONNX Runtime's sessions, the `layerprof` package, compiled code and collectives.
 #pragma once
 
 #include "ref.h"
@@ -21,5 +21,7 @@ PyObject* guarded(PyObject* module, PyObject* arguments) {
 // Gives 0, or -1 with an exception set.
 int add_session_functions(PyObject* module);
 int add_scope_functions(PyObject* module);
+int add_compiler_functions(PyObject* module);
+int add_collective_functions(PyObject* module);
 
 }  // namespace layerprof::python

@@ -22,15 +22,14 @@ PyObject* write_pair(PyObject* /*module*/, PyObject* arguments) {
   return Py_BuildValue("");
 }
 
-PyObject* record_layers_of(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* layer = nullptr;
-  PyObject* tensor = nullptr;
-  PyObject* unobserved = nullptr;
-  PyObject* dtypes = nullptr;
-  if (PyArg_ParseTuple(arguments, "O!O!OO", &PyType_Type, &layer, &PyType_Type, &tensor, &unobserved, &dtypes) == 0) {
+PyObject* record_layers_of(PyObject* /*module*/, PyObject* /*positional*/, PyObject* keywords) {
+  try {
+    Framework::add(Ref::share(keywords));
+    record_layers(Framework::all().front());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
     return nullptr;
   }
-  record_layers({Ref::share(layer), Ref::share(tensor), Ref::share(unobserved), Ref::share(dtypes)});
   return Py_BuildValue("");
 }
 
@@ -41,10 +40,8 @@ PyObject* hook_class_again(PyObject* /*module*/, PyObject* arguments) {
   return Py_BuildValue("");
 }
 
-PyObject* write_compilation(PyObject* /*module*/, PyObject* arguments) {
-  long long start_ns = 0;
-  if (PyArg_ParseTuple(arguments, "L", &start_ns) == 0) return nullptr;
-  if (auto* recorder = ThreadRecorder::current()) recorder->compilation(start_ns);
+PyObject* turn_operators_on(PyObject* /*module*/, PyObject* /*none*/) {
+  recording::StepKeeper::turn_operators_on();
   return Py_BuildValue("");
 }
 
@@ -60,8 +57,8 @@ PyObject* with_path(PyObject* /*module*/, PyObject* arguments) {
 std::array<PyMethodDef, 10> methods{
     {{"fact", guarded<write_pair<&ThreadRecorder::fact>>, METH_VARARGS, nullptr},
      {"note", guarded<write_pair<&ThreadRecorder::note>>, METH_VARARGS, nullptr},
-     {"compiled_since", guarded<write_compilation>, METH_VARARGS, nullptr},
-     {"record_layers", guarded<record_layers_of>, METH_VARARGS, nullptr},
+     {"turn_operators_on", guarded<turn_operators_on>, METH_NOARGS, nullptr},
+     {"record_layers", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(record_layers_of)), METH_VARARGS | METH_KEYWORDS, nullptr},
      {"hook_class", guarded<hook_class_again>, METH_VARARGS, nullptr},
      {"watch_threads", guarded<with_path<pytorch::watch_threads>>, METH_VARARGS, nullptr},
      {"record_operators", guarded<with_path<pytorch::record_operators>>, METH_VARARGS, nullptr},
@@ -80,8 +77,11 @@ PyMODINIT_FUNC PyInit_native() {
     if (const auto destination = recording::Destination::from_environment()) {
       recording::ThreadRecorder::start(*destination);
       PyObject* module = PyModule_Create(&python::definition);
-      return module && python::add_session_functions(module) == 0 && python::add_scope_functions(module) == 0 ? module
-                                                                                                              : nullptr;
+      for (const auto add : {python::add_session_functions, python::add_scope_functions, python::add_compiler_functions,
+                             python::add_collective_functions}) {
+        if (!module || add(module) != 0) return nullptr;
+      }
+      return module;
     }
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();

@@ -90,7 +90,7 @@ PyObject* forward_trace_call(PyObject* capsule, PyObject* arguments) {
 
 }  // namespace
 
-CallStack inspect_stack(const Framework& framework) {
+CallStack inspect_stack() {
   static const Name function_name("co_name");
   static const Name forward("forward");
   CallStack stack;
@@ -104,15 +104,15 @@ CallStack inspect_stack(const Framework& framework) {
   }
   std::reverse(stack.frames.begin(), stack.frames.end());
   for (auto frame = forwards.rbegin(); frame != forwards.rend() && !stack.forward_module; ++frame) {
-    stack.forward_module = module_of(framework, *frame);
+    stack.forward_module = module_of(*frame);
     if (stack.forward_module) stack.forward_frame = *frame;
   }
   return stack;
 }
 
-Ref module_of(const Framework& framework, const Ref& frame) {
+Ref module_of(const Ref& frame) {
   Ref self = self_of(frame);
-  return self.is_a(framework.layer_class) ? self : Ref();
+  return Framework::of(self) ? self : Ref();
 }
 
 bool watch_frame_exit(const Ref& frame, std::uint64_t serial, FrameExitCallback on_exit) {

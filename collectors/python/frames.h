@@ -17,10 +17,10 @@ struct CallStack {
   Ref forward_module;
 };
 
-CallStack inspect_stack(const Framework& framework);
+CallStack inspect_stack();
 
 // The module whose method runs in `frame`, or an empty Ref.
-Ref module_of(const Framework& framework, const Ref& frame);
+Ref module_of(const Ref& frame);
 
 // Has on_exit(serial, late) called when the running `frame` is freed. That is the moment at which it returns, unless
 // something such as a traceback keeps it; `late` is set if its caller has moved on by then. The callback may come on

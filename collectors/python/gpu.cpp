@@ -15,6 +15,8 @@ namespace {
 decltype(&layerprof_begin_step) begin_step = nullptr;
 decltype(&layerprof_end_step) end_step = nullptr;
 
+const std::atomic<int>* captures = nullptr;
+
 template <typename Function>
 Function entry_point(const char* library, const char* name) {
   void* loaded = dlopen(library, RTLD_NOW | RTLD_LOCAL);
@@ -24,6 +26,8 @@ Function entry_point(const char* library, const char* name) {
 }  // namespace
 
 void watch_gpu_steps(const char* library) {
+  if (!std::getenv("CUDA_INJECTION64_PATH")) return;
+  if (const auto count = entry_point<decltype(&layerprof_captures)>(library, "layerprof_captures")) captures = count();
   if (!std::getenv(cupti::counters_variable)) return;
   const auto set_lock = entry_point<decltype(&layerprof_set_lock)>(library, "layerprof_set_lock");
   if (!set_lock) return;
@@ -41,6 +45,8 @@ void begin_gpu_step(std::string_view span, std::string_view inputs) {
 void end_gpu_step() {
   if (end_step) end_step();
 }
+
+bool is_capturing() { return captures && captures->load(std::memory_order_relaxed) > 0; }
 
 void release_cupti(const char* library) {
   if (const auto release = entry_point<void (*)()>(library, "layerprof_release_cupti")) release();

@@ -1,6 +1,7 @@
 #include "layers.h"
 
 #include <atomic>
+#include <map>
 #include <exception>
 
 #include "arguments.h"
@@ -16,11 +17,11 @@ using recording::Encoder;
 using recording::ThreadRecorder;
 
 struct Hooks {
-  Framework framework;
   CallSlot slot;
   // The places of running forward() calls, by serial. Here and not in their threads, which may end without the GIL.
   std::unordered_map<std::uint64_t, std::shared_ptr<Place>> forwards;
   std::uint64_t last_serial = 0;
+  std::map<std::string, std::shared_ptr<Place>, std::less<>> functions;  // by compiled frame
 };
 
 Hooks* hooks = nullptr;  // never freed: Python is gone by the time destructors run
@@ -49,27 +50,31 @@ void guarded(ThreadRecorder& recorder, Action&& action) {
 }
 
 // It has a shape and no data, so a call with it computes nothing.
-bool is_fake(const Ref& input) { return input && input.type_name() == "FakeTensor"; }
+bool is_fake(const Framework& framework, const Ref& input) {
+  return input && (framework.is_symbol(input) || input.type_name() == "FakeTensor");
+}
 
-void begin_outermost(ThreadRecorder& recorder, Place& place, const Ref& input) {
+void begin_outermost(ThreadRecorder& recorder, const void* token, Place& place, const Framework& framework,
+                     const Ref& input, bool is_always_full = false) {
   Encoder inputs;
-  encode_tensor(hooks->framework, input, inputs);
-  state.wants_outputs = place.wants_outputs(inputs.bytes());
+  encode_tensor(framework, input, inputs);
   begin_gpu_step(place.encoded_span(), inputs.bytes());
-  recorder.begin(&place, SpanKind::layer, place.encoded_span(), inputs.bytes());
+  recorder.begin_step(token, place.encoded_span(), inputs.bytes(),
+                      {&place, place.mode(), framework.has_operators, is_always_full});
+  if (is_capturing()) recorder.describe_rest();
+  state.wants_outputs = !recorder.muted() && place.wants_outputs(inputs.bytes());
 }
 
 // A part that is called from a method of its owner, as an encoder is from generate(), keeps its path.
 std::shared_ptr<Place> place_of_outermost(const CallStack& stack, const Ref& module) {
-  const Framework& framework = hooks->framework;
   for (const Ref& frame : stack.frames) {
-    const Ref owner = module_of(framework, frame);
+    const Ref owner = module_of(frame);
     if (!owner) continue;
     if (owner.get() == module.get()) break;
-    const auto place = Place::of_root(framework, owner);
-    if (place->holds(framework, module)) return place->callee(framework, module);
+    const auto place = Place::of_root(owner);
+    if (place->holds(module)) return place->callee(module);
   }
-  return Place::of_root(framework, module);
+  return Place::of_root(module);
 }
 
 void end_forward(bool abandoned) {
@@ -93,8 +98,9 @@ void on_forward_exit(std::uint64_t serial, bool late) {
 
 // False for a call that is no inference.
 bool begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
-  const Ref input = find_input(hooks->framework, {}, arguments_of(stack.forward_frame));
-  if (is_fake(input)) return false;
+  const Framework& framework = *Framework::of(stack.forward_module);
+  const Ref input = find_input(framework, {}, arguments_of(stack.forward_frame));
+  if (is_fake(framework, input)) return false;
   const auto place = place_of_outermost(stack, stack.forward_module);
   const auto serial = ++hooks->last_serial;
   if (!watch_frame_exit(stack.forward_frame, serial, on_forward_exit)) return true;
@@ -103,7 +109,8 @@ bool begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
   state.forward_serial = serial;
   state.forward_place = place.get();
   hook_class_of(stack.forward_module);
-  begin_outermost(recorder, *place, input);
+  // With no module to call, only its operators can show that it raised.
+  begin_outermost(recorder, place.get(), *place, framework, input, place->is_leaf());
   return true;
 }
 
@@ -118,9 +125,11 @@ void end_stale_forward(const ThreadRecorder& recorder) {
 
 // The stack of a call outside every layer, with a layer opened for a forward() that is on it.
 CallStack catch_up(ThreadRecorder& recorder) {
-  CallStack stack = inspect_stack(hooks->framework);
+  CallStack stack = inspect_stack();
   if (stack.tracing) return stack;
-  if (!hooks->slot.is_hooked(hooks->framework.layer_class)) hook_class(hooks->framework.layer_class);
+  for (const Framework& framework : Framework::all()) {
+    if (!hooks->slot.is_hooked(framework.layer_class)) hook_class(framework.layer_class);
+  }
   stack.tracing = stack.forward_frame && !begin_forward(recorder, stack);
   return stack;
 }
@@ -133,29 +142,32 @@ std::shared_ptr<Place> begin_layer(ThreadRecorder& recorder, const Ref& module, 
     const CallStack stack = catch_up(recorder);
     if (stack.tracing) return nullptr;
     if (!recorder.innermost_layer()) {
-      const Ref input = find_input(hooks->framework, Ref::share(positional), Ref::share(keywords));
-      if (is_fake(input)) return nullptr;
+      const Framework& framework = *Framework::of(module);
+      const Ref input = find_input(framework, Ref::share(positional), Ref::share(keywords));
+      if (is_fake(framework, input)) return nullptr;
       auto place = place_of_outermost(stack, module);
-      begin_outermost(recorder, *place, input);
+      begin_outermost(recorder, place.get(), *place, framework, input);
       return place;
     }
   }
+  if (recorder.muted()) return nullptr;  // in a forward() that is left bare
   auto* caller = static_cast<Place*>(const_cast<void*>(recorder.innermost_layer()));
-  auto place = caller->callee(hooks->framework, module);
+  auto place = caller->callee(module);
   recorder.begin(place.get(), SpanKind::layer, place->encoded_span(), std::nullopt);
   return place;
 }
 
-bool has_not_run_yet(const Ref& result) {
-  if (result.is_a(hooks->framework.tensor_class)) return false;
+bool has_not_run_yet(const Framework& framework, const Ref& result) {
+  if (framework.class_of(result)) return false;
   const auto type = result.type_name();
   return type == "coroutine" || type == "generator" || type == "async_generator";
 }
 
 // With no result an exception is set, and Python must not be called.
-void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outermost, PyObject* result) {
-  const auto end_ns = recording::now_ns();
-  if (result && outermost && has_not_run_yet(Ref::share(result))) {
+void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outermost, PyObject* module, PyObject* result) {
+  const auto end_ns = outermost ? recording::now_ns() : recorder.now_ns();
+  const auto framework = [&]() -> const Framework& { return *Framework::of(Ref::share(module)); };
+  if (result && outermost && has_not_run_yet(framework(), Ref::share(result))) {
     recorder.note("deferred_forward",
                   "A forward() is a coroutine or a generator, whose work comes after its call. The "
                   "call counts as failed, and the modules that it uses are reported by themselves.");
@@ -167,13 +179,15 @@ void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outer
     return;
   }
   Encoder outputs;
-  encode_tensor(hooks->framework, find_tensor(hooks->framework, Ref::share(result)), outputs);
+  encode_tensor(framework(), find_tensor(framework(), Ref::share(result)), outputs);
   recorder.end(token, end_ns, outputs.bytes(), false);
 }
 
 PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
   auto* recorder = state.busy || failed ? nullptr : ThreadRecorder::current();
-  if (!recorder || recorder->muted()) return hooks->slot.call_original(module, positional, keywords);
+  if (recorder && is_capturing()) guarded(*recorder, [&] { recorder->describe_rest(); });
+  if (!recorder || (recorder->muted() && !(state.forward_place && recorder->is_innermost(state.forward_place))))
+    return hooks->slot.call_original(module, positional, keywords);
 
   const bool outermost = !recorder->innermost_layer();
   std::shared_ptr<Place> place;
@@ -186,8 +200,10 @@ PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords
   recorder = ThreadRecorder::existing();
   if (recorder) {
     guarded(*recorder, [&] {
-      end_layer(*recorder, place ? static_cast<void*>(place.get()) : module, place && outermost, result);
+      end_layer(*recorder, place ? static_cast<void*>(place.get()) : module, place && outermost, module, result);
     });
+  } else {
+    recording::StepKeeper::turn_operators_on();
   }
   if (outermost && !state.forward_place) end_gpu_step();
   return result;
@@ -200,10 +216,31 @@ bool is_only_thread(PyThreadState* thread) {
 
 }  // namespace
 
-void record_layers(Framework framework) {
-  const CallSlot slot(framework.layer_class, call_module);
-  hooks = new Hooks{std::move(framework), slot};
-  hook_class(hooks->framework.layer_class);
+// Every class with a `__call__` in Python has the same function in its slot, so one hook serves all frameworks.
+void record_layers(const Framework& framework) {
+  if (!hooks) hooks = new Hooks{CallSlot(framework.layer_class, call_module)};
+  hook_class(framework.layer_class);
+}
+
+const Place* innermost_place(const ThreadRecorder& recorder) {
+  return static_cast<const Place*>(recorder.innermost_layer());
+}
+
+void name_compiled_frame(const std::string& frame, const std::string& function) {
+  if (hooks && !hooks->functions.contains(frame)) hooks->functions[frame] = Place::of_function(function);
+}
+
+void begin_compiled_step(ThreadRecorder& recorder, const void* token, std::string_view frame) {
+  if (!hooks || failed || state.busy) return;
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  guarded(recorder, [&] {
+    name_compiled_frame(std::string(frame), "compiled function");
+    const Framework& framework = *std::ranges::find(Framework::all(), true, &Framework::has_operators);
+    // The caller is Dynamo's wrapper, which has the function's arguments as its own.
+    const Ref input = find_input(framework, {}, arguments_of(Ref::share(reinterpret_cast<PyObject*>(PyEval_GetFrame()))));
+    begin_outermost(recorder, token, *hooks->functions.find(frame)->second, framework, input);
+  });
+  PyGILState_Release(gil);
 }
 
 void hook_class(const Ref& type) {

@@ -8,13 +8,22 @@
 
 namespace layerprof::python {
 
-// Once in a process. These two need the GIL.
-void record_layers(Framework framework);
+class Place;
+
+// These need the GIL, unless they say otherwise.
+void record_layers(const Framework& framework);
 // For a new class, or one whose `__call__` was assigned.
 void hook_class(const Ref& type);
 // For a class that the shim cannot see: one below an `__init_subclass__` that does not call its parent's, as
 // torchvision's transforms are, or an fx.GraphModule, which assigns its own `__call__`.
 void hook_class_of(const Ref& module);
+
+// Null outside all layers.
+const Place* innermost_place(const recording::ThreadRecorder& recorder);
+
+// A compiled function that is called outside all layers is a step. `frame` is Dynamo's number for it.
+void name_compiled_frame(const std::string& frame, const std::string& function);
+void begin_compiled_step(recording::ThreadRecorder& recorder, const void* token, std::string_view frame);
 
 // For an operator or range that no operator encloses; the GIL may be held or not. Opens a layer if the thread
 // is in a `model.forward(x)`, which passes through no hook. Returns false if a tracer is running the model.

@@ -8,14 +8,25 @@
 namespace layerprof::python {
 namespace {
 
-Ref children_of(const Ref& module) {
-  static const Name modules("_modules");
-  return module.field(modules);
+// torch.compile wraps a module in another, which holds it under this name. Neither is in a path.
+constexpr std::string_view wrapped_attribute = "_orig_mod";
+
+Ref child_of(const Ref& module, const Ref& name) {
+  const Framework* framework = Framework::of(module);
+  return framework ? framework->child(module, name) : Ref();
 }
 
-Ref parameters_of(const Ref& module) {
-  static const Name parameters("_parameters");
-  return module.field(parameters);
+std::string class_name(const Ref& module) {
+  static const Name wrapped(wrapped_attribute.data());
+  const std::string name = module.type_name();
+  const Ref inner = name == "OptimizedModule" ? child_of(module, Ref::share(wrapped)) : Ref();
+  return inner ? inner.type_name() : name;
+}
+
+std::string encoded(const Span& span) {
+  recording::Encoder out;
+  recording::encode_span(out, span);
+  return std::string(out.bytes());
 }
 
 }  // namespace
@@ -33,12 +44,11 @@ std::shared_ptr<Place> Places::add(const Ref& module, std::shared_ptr<Place> pla
   return by_module_[module.get()] = std::move(place);
 }
 
-Place::Place(const Framework& framework, const Ref& module, Span span)
-    : weak_module_(Ref::take(PyWeakref_NewRef(module.get(), nullptr))), span_(std::move(span)) {
-  const auto parameters = index_contents(framework, module);
-  // A TorchScript module keeps its parameters in C++.
-  if (const Ref own = parameters_of(module); own && PyDict_Check(own.get())) {
-    if (const auto count = count_parameters(framework, parameters)) {
+Place::Place(const Ref& module, Span span)
+    : weak_module_(module.weak()), span_(std::move(span)) {
+  const auto parameters = index_contents(module);
+  if (const Framework* framework = Framework::of(module); framework && framework->shows_parameters(module)) {
+    if (const auto count = count_parameters(*framework, parameters)) {
       span_.parameters = count->elements;
       span_.parameter_bytes = count->bytes;
     }
@@ -46,36 +56,38 @@ Place::Place(const Framework& framework, const Ref& module, Span span)
   // `nn.Softmax()(x)` makes a module for each call, and those are all one model.
   static std::int64_t instances = 0;
   if (span_.owner.empty() && (!holders_.empty() || span_.parameters != 0)) span_.instance = ++instances;
-  recording::Encoder out;
-  recording::encode_span(out, span_);
-  encoded_span_ = out.bytes();
+  encoded_span_ = encoded(span_);
 }
 
-std::shared_ptr<Place> Place::of_root(const Framework& framework, const Ref& module) {
+std::shared_ptr<Place> Place::of_root(const Ref& module) {
   static Places& roots = *new Places;  // never freed: Python is gone by the time destructors run
   if (auto known = roots.find(module)) return known;
-  const auto type = module.type_name();
-  return roots.add(module, std::shared_ptr<Place>(new Place(framework, module, {.name = type, .type = type})));
+  const auto type = class_name(module);
+  return roots.add(module, std::shared_ptr<Place>(new Place(module, {.name = type, .type = type})));
 }
 
-std::shared_ptr<Place> Place::callee(const Framework& framework, const Ref& module) {
+std::shared_ptr<Place> Place::of_function(const std::string& name) {
+  return std::shared_ptr<Place>(new Place({}, {.name = name, .type = "function", .compiled = true}));
+}
+
+std::shared_ptr<Place> Place::callee(const Ref& module) {
   if (auto known = callees_.find(module)) return known;
   Span span{
-      .type = module.type_name(), .owner = span_.owner.empty() ? span_.type : span_.owner, .instance = span_.instance};
+      .type = class_name(module), .owner = span_.owner.empty() ? span_.name : span_.owner, .instance = span_.instance};
   for (auto caller = shared_from_this(); caller && span.name.empty(); caller = caller->caller_.lock()) {
     if (caller->is_of(module)) {
       span.name = caller->span_.name;
-    } else if (const auto path = caller->path_to(framework, module)) {
+    } else if (const auto path = caller->path_to(module); path && !path->empty()) {
       span.name = caller->below(*path);
     }
   }
   if (span.name.empty()) span.name = below(span.type);
-  std::shared_ptr<Place> place(new Place(framework, module, std::move(span)));
+  std::shared_ptr<Place> place(new Place(module, std::move(span)));
   place->caller_ = weak_from_this();
   return callees_.add(module, std::move(place));
 }
 
-bool Place::holds(const Framework& framework, const Ref& module) { return path_to(framework, module).has_value(); }
+bool Place::holds(const Ref& module) { return path_to(module).has_value(); }
 
 bool Place::wants_outputs(std::string_view encoded_input) {
   // Two, since the first call may fail or be a warm-up that takes another path.
@@ -89,25 +101,50 @@ bool Place::wants_outputs(std::string_view encoded_input) {
   return true;
 }
 
+std::string Place::encode_part(const std::string& relative_path, const std::string& type, bool resumed) const {
+  return encoded({.name = below(relative_path),
+                  .type = type,
+                  .owner = span_.owner.empty() ? span_.name : span_.owner,
+                  .instance = span_.instance,
+                  .resumed = resumed,
+                  .compiled = true});
+}
+
+std::uint64_t Place::mode() const {
+  static const Name training("training");
+  static const Name fields("__dict__");
+  const Ref weighted = weak_weighted_.call();
+  const Framework* framework = Framework::of(weighted);
+  if (!framework) return 0;
+  std::optional<DType> dtype;
+  framework->for_each_parameter(weighted, [&](const Ref& /*name*/, const Ref& parameter) {
+    if (!dtype) dtype = dtype_of(*framework, parameter);
+  });
+  return 2 * static_cast<std::uint64_t>(dtype.value_or(DType::unknown)) +
+         (weighted.field(fields).item(training).get() == Py_True ? 1 : 0);
+}
+
 std::string Place::below(const std::string& relative_path) const {
   return span_.owner.empty() ? relative_path : span_.name + '.' + relative_path;
 }
 
 // Returns the distinct parameters that it passes.
-std::vector<Ref> Place::index_contents(const Framework& framework, const Ref& module) {
+std::vector<Ref> Place::index_contents(const Ref& module) {
   std::unordered_map<PyObject*, Holder> holders;
   std::unordered_set<PyObject*> seen_parameters;
   std::vector<Ref> parameters;
   for (std::deque<Ref> queue{module}; !queue.empty(); queue.pop_front()) {
     const Ref& holder = queue.front();
+    const Framework* framework = Framework::of(holder);
+    if (!framework) continue;
     hook_class_of(holder);
-    parameters_of(holder).for_each_item([&](const Ref& /*name*/, const Ref& parameter) {
-      if (parameter.is_a(framework.tensor_class) && seen_parameters.insert(parameter.get()).second) {
-        parameters.push_back(parameter);
-      }
+    framework->for_each_parameter(holder, [&](const Ref& /*name*/, const Ref& parameter) {
+      if (!framework->class_of(parameter) || !seen_parameters.insert(parameter.get()).second) return;
+      if (parameters.empty()) weak_weighted_ = holder.weak();
+      parameters.push_back(parameter);
     });
-    children_of(holder).for_each_item([&](const Ref& name, const Ref& child) {
-      if (!child.is_a(framework.layer_class) || child.get() == module.get()) return;
+    framework->for_each_child(holder, [&](const Ref& name, const Ref& child) {
+      if (!name || !Framework::of(child) || child.get() == module.get()) return;
       if (holders.try_emplace(child.get(), Holder{holder.get(), name}).second) queue.push_back(child);
     });
   }
@@ -125,17 +162,17 @@ std::optional<std::string> Place::indexed_path_to(const Ref& module) const {
   std::string path;
   Ref reached = weak_module_.call();
   for (auto attribute = attributes.rbegin(); attribute != attributes.rend(); ++attribute) {
-    reached = children_of(reached).item(attribute->get());
-    path += (attribute == attributes.rbegin() ? "" : ".") + attribute->text();
+    reached = child_of(reached, *attribute);
+    if (const auto name = attribute->text(); name != wrapped_attribute) path += (path.empty() ? "" : ".") + name;
   }
   return reached.get() == module.get() ? std::optional(path) : std::nullopt;
 }
 
-std::optional<std::string> Place::path_to(const Framework& framework, const Ref& module) {
+std::optional<std::string> Place::path_to(const Ref& module) {
   if (auto path = indexed_path_to(module)) return path;
   // A module made inside forward() would otherwise cost a walk of the model at every call.
   if (stray_types_.contains(Py_TYPE(module.get()))) return std::nullopt;
-  index_contents(framework, weak_module_.call());
+  index_contents(weak_module_.call());
   auto path = indexed_path_to(module);
   if (!path) stray_types_.insert(Py_TYPE(module.get()));
   return path;

@@ -32,16 +32,26 @@ class Places {
 class Place : public std::enable_shared_from_this<Place> {
  public:
   // The place of a module that nothing is known to hold.
-  static std::shared_ptr<Place> of_root(const Framework& framework, const Ref& module);
+  static std::shared_ptr<Place> of_root(const Ref& module);
+
+  // That of a compiled function, which holds no module.
+  static std::shared_ptr<Place> of_function(const std::string& name);
 
   // The place of `module` when this one calls it: under the attribute path by which this module holds it, else the
   // nearest caller that does, else under its class.
-  std::shared_ptr<Place> callee(const Framework& framework, const Ref& module);
-  bool holds(const Framework& framework, const Ref& module);
+  std::shared_ptr<Place> callee(const Ref& module);
+  bool holds(const Ref& module);
 
   bool is_of(const Ref& module) const { return weak_module_.call().get() == module.get(); }
   bool expired() const { return weak_module_.call().is_none(); }
   const std::string& encoded_span() const { return encoded_span_; }
+
+  const std::string& type() const { return span_.type; }
+  bool is_leaf() const { return holders_.empty(); }
+  // The span of a layer inside it that compiled code stands for.
+  std::string encode_part(const std::string& relative_path, const std::string& type, bool resumed) const;
+  // Changes when the model is cast to another type, or put into training mode.
+  std::uint64_t mode() const;
 
   // True for the first few calls with each input, whose layers have their outputs recorded.
   bool wants_outputs(std::string_view encoded_input);
@@ -52,13 +62,14 @@ class Place : public std::enable_shared_from_this<Place> {
     Ref attribute;
   };
 
-  Place(const Framework& framework, const Ref& module, Span span);
-  std::vector<Ref> index_contents(const Framework& framework, const Ref& module);
+  Place(const Ref& module, Span span);
+  std::vector<Ref> index_contents(const Ref& module);
   std::optional<std::string> indexed_path_to(const Ref& module) const;
-  std::optional<std::string> path_to(const Framework& framework, const Ref& module);
+  std::optional<std::string> path_to(const Ref& module);
   std::string below(const std::string& relative_path) const;
 
   Ref weak_module_;
+  Ref weak_weighted_;  // the first layer in it that has parameters
   Span span_;
   std::string encoded_span_;
   std::weak_ptr<Place> caller_;

@@ -12,11 +12,13 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 // Exported with these signatures by every version, though not promised by the stable ABI.
 extern "C" {
 PyAPI_FUNC(PyThreadState*) PyInterpreterState_ThreadHead(PyInterpreterState*);
 PyAPI_FUNC(PyThreadState*) PyThreadState_Next(PyThreadState*);
+PyAPI_FUNC(PyObject*) PyInstanceMethod_New(PyObject*);
 }
 
 namespace layerprof::python {
@@ -60,13 +62,18 @@ class Ref {
   }
 
   // Passes by a class's own __getattr__.
-  Ref field(const Name& name) const { return object_ ? take(PyObject_GenericGetAttr(object_, name)) : Ref(); }
+  Ref field(PyObject* name) const { return object_ ? take(PyObject_GenericGetAttr(object_, name)) : Ref(); }
   Ref attribute(const Name& name) const { return object_ ? take(PyObject_GetAttr(object_, name)) : Ref(); }
   Ref item(PyObject* key) const {
     return share(object_ && PyDict_Check(object_) ? PyDict_GetItem(object_, key) : nullptr);
   }
+  // Calling it gives the object, or None once that is gone.
+  Ref weak() const { return object_ ? take(PyWeakref_NewRef(object_, nullptr)) : Ref(); }
   Ref call() const { return object_ ? take(PyObject_CallObject(object_, nullptr)) : Ref(); }
 
+  Ref call(const Ref& argument) const {
+    return is_none() ? Ref() : take(PyObject_CallFunctionObjArgs(object_, argument.object_, nullptr));
+  }
   template <typename... Objects>
   Ref call_method(const Name& name, Objects... arguments) const {
     return object_ ? take(PyObject_CallMethodObjArgs(object_, name, arguments..., nullptr)) : Ref();
@@ -87,6 +94,17 @@ class Ref {
   std::string type_name() const {
     static const Name name("__name__");
     return share(reinterpret_cast<PyObject*>(Py_TYPE(object_))).attribute(name).text();
+  }
+
+  // Of a list or a tuple; none for anything else.
+  std::vector<Ref> elements() const {
+    std::vector<Ref> found;
+    const bool is_list = object_ && PyList_Check(object_);
+    const auto size = is_list ? PyList_Size(object_) : object_ && PyTuple_Check(object_) ? PyTuple_Size(object_) : 0;
+    found.reserve(size);
+    for (Py_ssize_t at = 0; at < size; ++at)
+      found.push_back(share(is_list ? PyList_GetItem(object_, at) : PyTuple_GetItem(object_, at)));
+    return found;
   }
 
   // Calls visit(key, value) for a dict, and does nothing for anything else.

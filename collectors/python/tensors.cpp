@@ -7,7 +7,7 @@ namespace {
 
 class Unobserved {
  public:
-  explicit Unobserved(const Framework& framework) : context_(framework.unobserved.call()) {
+  explicit Unobserved(const Framework& framework) : context_(framework.unobserved.is_none() ? Ref() : framework.unobserved.call()) {
     static const Name enter("__enter__");
     context_.call_method(enter);
   }
@@ -25,7 +25,7 @@ class Unobserved {
 // `budget` bounds the search, since an argument may be a list of a million numbers, or hold itself.
 Ref search(const Framework& framework, PyObject* object, int& budget) {
   if (!object || --budget < 0) return {};
-  if (Ref tensor = Ref::share(object); tensor.is_a(framework.tensor_class)) return tensor;
+  if (Ref tensor = Ref::share(object); framework.class_of(tensor) || framework.is_symbol(tensor)) return tensor;
   Ref found;
   if (PyTuple_Check(object)) {
     for (Py_ssize_t i = 0; !found && budget > 0 && i < PyTuple_Size(object); ++i) {
@@ -51,25 +51,23 @@ Ref search(const Framework& framework, PyObject* object, int& budget) {
   return found;
 }
 
-std::optional<Shape> to_sizes(const Ref& tuple) {
-  if (!tuple || !PyTuple_Check(tuple.get())) return std::nullopt;
+std::optional<Shape> to_sizes(const Ref& sequence) {
+  if (!sequence || !(PyTuple_Check(sequence.get()) || PyList_Check(sequence.get()))) return std::nullopt;
   Shape sizes;
-  for (Py_ssize_t i = 0; i < PyTuple_Size(tuple.get()); ++i) {
-    const auto size = Ref::share(PyTuple_GetItem(tuple.get(), i)).integer();
-    if (!size) return std::nullopt;
+  for (const Ref& element : sequence.elements()) {
+    const auto size = element.integer();
+    if (!size || *size < 0) return std::nullopt;
     sizes.push_back(*size);
   }
   return sizes;
 }
 
-DType dtype_of(const Framework& framework, const Ref& tensor) {
-  static const Name dtype("dtype");
-  const Ref key = tensor.field(dtype);
-  const auto name = key ? framework.dtype_names.item(key.get()).text() : "";
-  const auto* found = std::find(dtype_names.begin(), dtype_names.end(), name);
-  return found == dtype_names.end() ? DType::unknown : static_cast<DType>(found - dtype_names.begin());
+DType dtype_in(const Framework& framework, const TensorClass& type, const Ref& tensor) {
+  const Ref key = type.dtype.call(tensor);
+  return dtype_named(key ? framework.dtype_names.item(key.get()).text() : "");
 }
 
+// As PyTorch's tensors tell it. The work of others shows where they are.
 Device device_of(const Ref& tensor) {
   static const std::array flags{std::pair{Name("is_cpu"), Device::cpu}, std::pair{Name("is_cuda"), Device::gpu},
                                 std::pair{Name("is_meta"), Device::meta}};
@@ -98,29 +96,35 @@ Ref find_input(const Framework& framework, const Ref& positional, const Ref& key
 }
 
 void encode_tensor(const Framework& framework, const Ref& tensor, recording::Encoder& out) {
-  if (!tensor) return;
-  static const Name size("size");
-  static const Name stride("stride");
+  const TensorClass* type = framework.class_of(tensor);
+  if (!type) return;
   const Unobserved unobserved(framework);
-  const auto shape = to_sizes(framework.tensor_class.call_method(size, tensor.get()));
-  auto strides = to_sizes(framework.tensor_class.call_method(stride, tensor.get())).value_or(Shape{});
+  const auto shape = to_sizes(type->shape.call(tensor));
+  auto strides = to_sizes(type->strides.call(tensor)).value_or(Shape{});
   if (!shape || strides.size() != shape->size()) strides.clear();
-  out.tensor(dtype_of(framework, tensor), device_of(tensor), shape ? Storage::strided : Storage::unknown,
-             shape.value_or(Shape{}), strides);
+  out.tensor(dtype_in(framework, *type, tensor), type->strides.is_none() ? Device::cpu : device_of(tensor),
+             shape ? Storage::strided : Storage::unknown, shape.value_or(Shape{}), strides);
+}
+
+DType dtype_of(const Framework& framework, const Ref& tensor) {
+  const TensorClass* type = framework.class_of(tensor);
+  const Unobserved unobserved(framework);
+  return type ? dtype_in(framework, *type, tensor) : DType::unknown;
 }
 
 std::optional<ParameterCount> count_parameters(const Framework& framework, const std::vector<Ref>& parameters) {
-  static const Name numel("numel");
-  static const Name element_size("element_size");
+  static const Name item_size("itemsize");
   const Unobserved unobserved(framework);
   ParameterCount count;
   for (const auto& parameter : parameters) {
-    const auto elements = framework.tensor_class.call_method(numel, parameter.get()).integer();
-    const auto bytes = framework.tensor_class.call_method(element_size, parameter.get()).integer();
-    if (!elements || !bytes) return std::nullopt;
-    if (*elements == 0 && parameter.type_name().starts_with("Uninitialized")) return std::nullopt;
-    count.elements += *elements;
-    count.bytes += *elements * *bytes;
+    const TensorClass* type = framework.class_of(parameter);
+    const auto shape = type ? to_sizes(type->shape.call(parameter)) : std::nullopt;
+    if (!shape) return std::nullopt;
+    const auto elements = static_cast<std::int64_t>(Tensor{.shape = *shape}.elements());
+    if (elements == 0 && parameter.type_name().starts_with("Uninitialized")) return std::nullopt;
+    const auto bytes = bytes_of(dtype_in(framework, *type, parameter));
+    count.elements += elements;
+    count.bytes += elements * (bytes > 0 ? bytes : type->dtype.call(parameter).field(item_size).integer().value_or(1));
   }
   return count;
 }

@@ -1,26 +1,21 @@
 // Describes a framework's tensors from Python objects, so that it works with no compiled probe. Needs the GIL.
 #pragma once
 
-#include "ref.h"
+#include "framework.h"
 
 #include "recording/encoder.h"
 
 namespace layerprof::python {
 
-struct Framework {
-  Ref layer_class;
-  Ref tensor_class;
-  Ref unobserved;   // makes a context in which the user's __torch_function__ does not see what is asked of a tensor
-  Ref dtype_names;  // a dict from the framework's data types to those of value.h
-};
-
-// The first tensor in `object`, or in the lists, tuples and dicts that it holds.
+// The first tensor, or symbol for one, in `object`, or in the lists, tuples and dicts that it holds.
 Ref find_tensor(const Framework& framework, const Ref& object);
 // The tensor that a call is known by: the first positional one, else that of the main keyword, else of any.
 Ref find_input(const Framework& framework, const Ref& positional, const Ref& keywords);
 
 // Appends nothing for an empty Ref.
 void encode_tensor(const Framework& framework, const Ref& tensor, recording::Encoder& out);
+
+DType dtype_of(const Framework& framework, const Ref& tensor);
 
 struct ParameterCount {
   std::int64_t elements = 0;

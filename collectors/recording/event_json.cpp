@@ -23,7 +23,7 @@ constexpr auto event_names = std::to_array<std::string_view>(
      "fact",        "note",       "peaks",     "options",    "range",         "launch",      "graph_node",
      "gpu_work",    "gpu_sample", "gpu_range", "gpu_device", "pause",         "cpu_counter", "cpu_spawn",
      "cpu_run",     "cpu_count",  "cpu_hits",  "cpu_cover",  "cpu_loss",      "cpu_frame",   "cpu_sample",
-     "compilation", "session",    "node",      "import",     "kernel_counts", "stack",       "flow"});
+     "compilation", "session",    "node",      "import",     "kernel_counts", "stack",       "flow", "detail", "skipped", "rank"});
 static_assert(event_names.size() == std::variant_size_v<Event>);
 
 // Each event's keys are listed once, in a describe() function that both a Writer and a Reader walk. A key marked
@@ -59,6 +59,7 @@ void describe(Io& io, Begin& begin) {
   io.optional("bare", span.bare);
   io.optional("resumed", span.resumed);
   io.optional("annotated", span.annotated);
+  io.optional("compiled", span.compiled);
   io.optional("calls", span.calls);
   io.optional("inputs", begin.inputs);
   begin.span = std::make_shared<const Span>(std::move(span));
@@ -139,6 +140,8 @@ void describe(Io& io, Options& options) {
   io.optional("peak_flops", options.peak_flops);
   io.optional("peak_bandwidth", options.peak_bandwidth);
   io.optional("formulas", options.formulas);
+  io.optional("from_ns", options.from_ns);
+  io.optional("until_ns", options.until_ns);
 }
 
 template <typename Io>
@@ -382,6 +385,27 @@ void describe(Io& io, Flow& flow) {
   io.optional("reads", flow.reads);
   io.optional("storages", flow.storages);
   io.optional("writes", flow.writes);
+}
+
+template <typename Io>
+void describe(Io& io, Detail& detail) {
+  io.name("level", detail.level, level_names, true);
+  io.required("stride", detail.stride);
+  io.optional("kind", detail.kind);
+  io.optional("follows_gap", detail.follows_gap);
+}
+
+template <typename Io>
+void describe(Io& io, Skipped& skipped) {
+  io.optional("kind", skipped.kind);
+  io.optional("correlation", skipped.correlation);
+  io.required("steps", skipped.steps);
+  io.optional("total_ns", skipped.total_ns);
+}
+
+template <typename Io>
+void describe(Io& io, Rank& rank) {
+  io.required("rank", rank.rank);
 }
 
 template <typename T>

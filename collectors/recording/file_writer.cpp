@@ -12,6 +12,8 @@
 #include <tuple>
 #include <utility>
 
+#include "schedule.h"
+
 namespace layerprof::recording {
 namespace {
 
@@ -19,18 +21,17 @@ namespace {
 constexpr std::size_t first_window_bytes = std::size_t{16} << 10U;
 constexpr std::size_t largest_window_bytes = std::size_t{1} << 20U;
 
-// Passing this limit raises SIGXFSZ, which would end the program.
-bool within_file_size_limit(std::size_t bytes) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
-}
-
 void* map_shared(int file, std::size_t offset, std::size_t bytes) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, static_cast<off_t>(offset));
   return memory == MAP_FAILED ? nullptr : memory;
 }
 
 }  // namespace
+
+bool within_file_size_limit(std::size_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
 
 std::optional<Destination> Destination::from_environment() {
   const char* folder = std::getenv(folder_variable);
@@ -40,29 +41,29 @@ std::optional<Destination> Destination::from_environment() {
 }
 
 FileWriter::FileWriter(Destination destination, int pid, int tid)
-    : destination_(std::move(destination)), launcher_path_(path_for(0, 0, 0)) {
+    : destination_(std::move(destination)), launcher_path_(path_for(0, 0, 0)), pid_(pid), tid_(tid) {}
+
+int FileWriter::create(std::size_t room) noexcept {
   int file = -1;
-  // exec keeps the ids of a process, and the system reuses those of threads.
-  for (int attempt = 0; file < 0; ++attempt) {
-    path_ = path_for(pid, tid, attempt);
-    file = open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file < 0 && errno != EEXIST) {
-      stop(errno);
-      return;
+  try {
+    // exec keeps the ids of a process, and the system reuses those of threads.
+    for (int attempt = 0; file < 0; ++attempt) {
+      path_ = path_for(pid_, tid_, attempt);
+      file = open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      if (file < 0 && errno != EEXIST) return errno;
     }
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
   }
-  int error = map_window(file, 0);
+  int error = map_window(file, room);
   if (error == 0) {
     header_ = static_cast<FileHeader*>(map_shared(file, 0, sizeof(FileHeader)));
     error = header_ ? 0 : errno;
   }
   close(file);
-  if (error != 0) {
-    unlink(path_.c_str());
-    stop(error);
-    return;
-  }
-  *header_ = FileHeader{.run = destination_.run, .pid = pid, .tid = tid};
+  if (error != 0) unlink(path_.c_str());
+  if (error == 0) *header_ = FileHeader{.run = destination_.run, .pid = pid_, .tid = tid_};
+  return error;
 }
 
 FileWriter::~FileWriter() {
@@ -85,8 +86,8 @@ void FileWriter::append(std::string_view record) noexcept {
 
 bool FileWriter::grow(std::size_t room) noexcept {
   const int saved_errno = errno;
-  const int file = open(path_.c_str(), O_RDWR | O_CLOEXEC);
-  const int error = file < 0 ? errno : map_window(file, room);
+  const int file = header_ ? open(path_.c_str(), O_RDWR | O_CLOEXEC) : -1;
+  const int error = !header_ ? create(room) : file < 0 ? errno : map_window(file, room);
   if (file >= 0) close(file);
   if (error != 0) stop(error);
   errno = saved_errno;
@@ -96,8 +97,14 @@ bool FileWriter::grow(std::size_t room) noexcept {
 int FileWriter::map_window(int file, std::size_t room) noexcept {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t offset = length_ / page * page;
+  Schedule& schedule = Schedule::current();
+  const auto budget = static_cast<std::size_t>(schedule.terms().budget_bytes);
+  const auto largest_bytes = std::clamp(budget == 0 ? largest_window_bytes : budget / 256, first_window_bytes, largest_window_bytes);
   const std::size_t bytes =
-      std::max(std::clamp(2 * window_bytes_, first_window_bytes, largest_window_bytes), length_ - offset + room);
+      std::max(std::clamp(2 * window_bytes_, first_window_bytes, largest_bytes), length_ - offset + room);
+  // A new file is always allowed, since the count of skipped steps comes last.
+  if (!schedule.spend(static_cast<std::int64_t>(offset + bytes - window_offset_ - window_bytes_)) && header_)
+    return over_budget_errno;
   if (!within_file_size_limit(offset + bytes)) return EFBIG;
   int error = EINTR;
   while (error == EINTR) error = posix_fallocate(file, static_cast<off_t>(offset), static_cast<off_t>(bytes));

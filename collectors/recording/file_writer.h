@@ -8,6 +8,7 @@
 #pragma once
 
 #include <atomic>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -26,9 +27,15 @@ struct Destination {
   static std::optional<Destination> from_environment();
 };
 
+// Passing that limit raises SIGXFSZ, which would end the program.
+bool within_file_size_limit(std::size_t bytes);
+
+// Stands for the Schedule's budget among the causes of a stop.
+inline constexpr int over_budget_errno = ENOBUFS;
+
 class FileWriter {
  public:
-  // The launcher's file is the one with pid 0 and tid 0.
+  // The file is made for the first record. The launcher's is the one with pid 0 and tid 0.
   FileWriter(Destination destination, int pid, int tid);
   FileWriter(const FileWriter&) = delete;
   FileWriter& operator=(const FileWriter&) = delete;
@@ -72,11 +79,14 @@ class FileWriter {
   }
 
   std::string path_for(int pid, int tid, int attempt) const;
+  int create(std::size_t room) noexcept;
   int map_window(int file, std::size_t room) noexcept;
   bool grow(std::size_t room) noexcept;
 
   Destination destination_;
   std::string launcher_path_;
+  int pid_;
+  int tid_;
   std::string path_;
   FileHeader* header_ = nullptr;
   char* window_ = nullptr;

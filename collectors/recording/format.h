@@ -12,7 +12,7 @@ namespace layerprof::recording {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr std::uint32_t format_version = 5;
+inline constexpr std::uint32_t format_version = 6;
 // Each version only adds records and events to the one before, so one reader serves them all.
 constexpr bool is_known_version(std::int64_t version) { return version >= 1 && version <= format_version; }
 
@@ -71,10 +71,14 @@ enum class RecordType : std::uint8_t {
   compilation,    // the four fields of Compilation
   // From version 5.
   flow,  // reads, storages and writes, each a count and its ids
+  // From version 6. Each has the fields of its event.
+  detail,
+  skipped,
+  rank,
 };
 
 // From version 4, a span may end in a sum of these.
-enum SpanFlag : std::uint8_t { bare_span = 1, resumed_span = 2, annotated_span = 4 };
+enum SpanFlag : std::uint8_t { bare_span = 1, resumed_span = 2, annotated_span = 4, compiled_span = 8 };
 
 enum class ValueType : std::uint8_t { other, integer, tensor, list };
 

@@ -32,6 +32,9 @@ class GpuRecorder : public PerThread<GpuRecorder> {
   void write(const GpuRange& range);
   void write(const GpuDevice& device);
   void write(const Pause& pause);
+  void write(const Skipped& skipped) {
+    file_.append_numbers(RecordType::skipped, skipped.kind, skipped.correlation, skipped.steps, skipped.total_ns);
+  }
   void range(std::int64_t time_ns, std::int64_t end_ns, std::string_view name);
 
  private:

@@ -9,6 +9,8 @@
 
 #include "encoder.h"
 #include "file_writer.h"
+#include "schedule.h"
+#include "step_kinds.h"
 
 namespace layerprof::recording {
 
@@ -18,6 +20,8 @@ class PerThread {
   // Before any recording; later calls do nothing. Forked children go on in files of their own.
   static void start(const Destination& destination) {
     if (destination_ || destination_.exchange(new Destination(destination))) return;
+    Schedule::attach(destination);
+    StepKind::start(destination);
     pthread_atfork(nullptr, nullptr, [] {
       // Left in memory, because the child may return into a call that still points at it.
       if (auto* inherited = std::exchange(recorder_, nullptr)) inherited->file_.abandon();

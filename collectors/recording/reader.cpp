@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "event_json.h"
+#include "file_writer.h"
 #include "layerprof/error.h"
 #include "record_decoder.h"
 
@@ -84,7 +85,11 @@ void play(const File& file, const EventSink& sink) {
     }
     if (event) sink(*event);
   }
-  if (file.header.stop_errno != 0) {
+  if (file.header.stop_errno == over_budget_errno) {
+    sink(Note{"recording_stopped",
+              "Recording stopped at its size budget, since what it held could not be thinned: one very long step, or "
+              "a great many threads. Raise --max-size."});
+  } else if (file.header.stop_errno != 0) {
     const int error = file.header.stop_errno;
     const char* fix = error == EMFILE  ? "Raise `ulimit -n`"
                       : error == EFBIG ? "Raise `ulimit -f`"
@@ -102,6 +107,21 @@ bool was_never_written(const fs::path& path) {
   return in.read(start.data(), start.size()) && std::all_of(start.begin(), start.end(), [](char c) { return c == 0; });
 }
 
+EventSource source_of(std::vector<File> files, std::vector<Note> notes, bool is_unfinished) {
+  if (is_unfinished) {
+    notes.push_back({"run_unfinished", "The run has not ended, or layerprof was killed, so this is the run so far. ONNX Runtime's nodes and the "
+                                       "totals of counters are added only at its end."});
+  }
+  return [files = std::move(files), notes = std::move(notes)](const EventSink& sink) {
+    std::int64_t serial = 0;
+    for (const auto& file : files) {
+      sink(Thread{file.header.pid, file.header.tid, serial++});
+      play(file, sink);
+    }
+    for (const auto& note : notes) sink(note);
+  };
+}
+
 }  // namespace
 
 std::optional<FileHeader> read_header(const fs::path& file) {
@@ -115,7 +135,26 @@ std::optional<FileHeader> read_header(const fs::path& file) {
 
 void play_file(const fs::path& file, const FileHeader& header, const EventSink& sink) { play({file, header}, sink); }
 
-EventSource open_recording(const fs::path& folder) {
+std::vector<Launcher> launchers_in(const fs::path& folder) {
+  std::vector<Launcher> launchers;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    const auto header = entry.path().filename().string().ends_with("-0-0.lpr") ? read_header(entry.path()) : std::nullopt;
+    if (!header || !is_known_version(header->version)) continue;
+    Launcher& launcher = launchers.emplace_back(Launcher{header->run});
+    play({entry.path(), *header}, [&](const Event& event) {
+      if (const auto* fact = std::get_if<Fact>(&event)) launcher.facts[fact->key] = fact->value;
+      if (const auto* peaks = std::get_if<Peaks>(&event)) launcher.peaks.push_back(*peaks);
+    });
+  }
+  return launchers;
+}
+
+EventSource open_recording(const fs::path& folder) { return open_job(folder).front().events; }
+
+std::vector<Launcher> open_job(const fs::path& folder) {
+  // First, so that a launcher that has ended has all its files whole.
+  auto launchers = launchers_in(folder);
   std::vector<File> files;
   std::vector<fs::path> unreadable;
   for (const auto& entry : fs::directory_iterator(folder)) {
@@ -139,18 +178,25 @@ EventSource open_recording(const fs::path& folder) {
   });
   std::sort(unreadable.begin(), unreadable.end());
 
-  return [files = std::move(files), unreadable = std::move(unreadable)](const EventSink& sink) {
-    std::int64_t serial = 0;
-    for (const auto& file : files) {
-      if (file.header.run != files.front().header.run) {
-        sink(Note{"other_run", "The folder also holds files from another run, which are left out."});
-        continue;
-      }
-      sink(Thread{file.header.pid, file.header.tid, serial++});
-      play(file, sink);
-    }
-    for (const auto& path : unreadable) sink(damage_note(path, "it has no header"));
-  };
+  const auto newest_run = files.front().header.run;
+  const auto newest = std::ranges::find(launchers, newest_run, &Launcher::run);
+  const std::string job = newest == launchers.end() ? "" : newest->fact("job");
+  if (newest == launchers.end()) launchers.push_back({newest_run});
+  std::erase_if(launchers, [&](const Launcher& each) { return each.run != newest_run && (job.empty() || each.fact("job") != job); });
+  std::ranges::sort(launchers, {}, [](const Launcher& each) { return std::tuple(each.fact("rank").size(), each.fact("rank"), each.run); });
+
+  std::map<std::uint64_t, std::vector<File>> by_run;
+  for (auto& file : files) by_run[file.header.run].push_back(std::move(file));
+  std::vector<Note> notes;
+  if (by_run.size() > launchers.size()) notes.push_back({"other_run", "The folder also holds files from another run, which are left out."});
+  for (const auto& path : unreadable) notes.push_back(damage_note(path, "it has no header"));
+  if (const auto size = launchers.front().fact("ranks"); !size.empty() && size != std::to_string(launchers.size())) {
+    notes.push_back({"ranks_missing", fmt::format("Only {} of the job's {} ranks recorded here. Give -o a folder that all its machines share.", launchers.size(), size)});
+  }
+  for (auto& launcher : launchers) {
+    launcher.events = source_of(std::move(by_run[launcher.run]), notes, launcher.facts.contains("machine") && !launcher.facts.contains("ended"));
+  }
+  return launchers;
 }
 
 }  // namespace layerprof::recording

@@ -132,6 +132,7 @@ Span read_span(Fields& in) {
   span.bare = (flags & bare_span) != 0;
   span.resumed = (flags & resumed_span) != 0;
   span.annotated = (flags & annotated_span) != 0;
+  span.compiled = (flags & compiled_span) != 0;
   return span;
 }
 
@@ -263,6 +264,12 @@ std::optional<Event> RecordDecoder::decode(std::string_view record) {
       return Usage{in.amount(), in.amount(), in.amount(), in.amount()};
     case RecordType::settings:
       return Settings{in.small(), in.number() != 0};
+    case RecordType::detail:
+      return Detail{in.tag<Level>(level_names), in.amount(), in.number(), in.number() != 0};
+    case RecordType::skipped:
+      return Skipped{in.number(), in.number(), in.amount(), in.amount()};
+    case RecordType::rank:
+      return Rank{in.small()};
     case RecordType::fact:
       return Fact{in.text(), in.text()};
     case RecordType::note:

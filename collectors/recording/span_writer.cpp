@@ -7,11 +7,21 @@ void encode_span(Encoder& out, const Span& span) {
   out.text(span.type).text(span.owner).number(span.instance);
   out.optional_number(span.parameters).optional_number(span.parameter_bytes);
   if (const int flags =
-          (span.bare ? bare_span : 0) + (span.resumed ? resumed_span : 0) + (span.annotated ? annotated_span : 0))
+          (span.bare ? bare_span : 0) + (span.resumed ? resumed_span : 0) + (span.annotated ? annotated_span : 0) + (span.compiled ? compiled_span : 0))
     out.number(flags);
 }
 
 void encode_span(Encoder& out, SpanKind kind, std::string_view name) { out.tag(kind).text(name); }
+
+std::string_view name_in(std::string_view span) {
+  std::size_t size = 0;
+  std::size_t at = 1;  // after the kind
+  for (unsigned shift = 0, byte = 0x80; byte >= 0x80; shift += 7) {
+    byte = static_cast<std::uint8_t>(span[at++]);
+    size |= std::size_t{byte & 0x7FU} << shift;
+  }
+  return span.substr(at, size);
+}
 
 void SpanWriter::redefine(Scope& scope, const char* name, const char* type) {
   constexpr std::size_t max_text_bytes = 4096;
@@ -42,6 +52,10 @@ void SpanWriter::write(const Usage& usage) {
 
 void SpanWriter::write(const Settings& settings) {
   file_.append_numbers(RecordType::settings, settings.threads, settings.operators);
+}
+
+void SpanWriter::write(const Detail& detail) {
+  file_.append_numbers(RecordType::detail, static_cast<std::uint64_t>(detail.level), detail.stride, detail.kind, detail.follows_gap);
 }
 
 std::int64_t SpanWriter::move_to(std::uint64_t address) {

@@ -13,6 +13,9 @@ namespace layerprof::recording {
 void encode_span(Encoder& out, const Span& span);
 void encode_span(Encoder& out, SpanKind kind, std::string_view name);
 
+// Of what either of those gave.
+std::string_view name_in(std::string_view span);
+
 class SpanWriter {
  public:
   explicit SpanWriter(FileWriter& file) : file_(file) {}
@@ -48,6 +51,7 @@ class SpanWriter {
   void write(const Flow& flow);
   void write(const Usage& usage);
   void write(const Settings& settings);
+  void write(const Detail& detail);
 
  private:
   static constexpr unsigned scope_bits = 9;

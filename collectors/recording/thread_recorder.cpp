@@ -6,6 +6,8 @@
 #include <atomic>
 #include <utility>
 
+#include "job.h"
+
 namespace layerprof::recording {
 namespace {
 
@@ -27,6 +29,11 @@ Usage sample_usage() {
 
 }  // namespace
 
+ThreadRecorder::ThreadRecorder(const Destination& destination, int pid, int tid) : PerThread(destination, pid, tid) {
+  static std::atomic<bool> is_told;  // a forked child is no rank of its own
+  if (const auto own = is_told.exchange(true) ? std::nullopt : place_in_job()) rank(own->rank);
+}
+
 void ThreadRecorder::watch_settings(Settings (*settings)()) { current_settings = settings; }
 
 void ThreadRecorder::set_threads(int threads) { chosen_threads = threads; }
@@ -40,44 +47,170 @@ bool ThreadRecorder::is_new_root(std::uint32_t span, std::uint32_t inputs) {
   return entry != roots_.end() && std::exchange(*entry, root) == 0;
 }
 
+bool ThreadRecorder::takes_operators() const {
+  if (steps_.in_step() || innermost_layer() || in_op()) return steps_.level() == Level::full && !muted();
+  if (!open_.empty() && !steps_.range_holds_steps()) return in_span();
+  const Schedule& schedule = Schedule::current();
+  return !muted() && (schedule.takes_everything() || schedule.takes(recording::now_ns()));
+}
+
+bool ThreadRecorder::is_named_step(std::string_view name) const {
+  const auto wanted = Schedule::current().terms().step_key;
+  return wanted != 0 && !steps_.in_step() && step_key(name) == wanted;
+}
+
+// Where it gives true, the caller writes the span's Begin and then calls note_turn() for the last of `outers_`, if that
+// is the span's.
+bool ThreadRecorder::admits_outer(std::string_view name, std::string_view inputs) {
+  Schedule& schedule = Schedule::current();
+  if (!schedule.takes_everything()) {
+    const auto root = std::hash<std::string_view>()(name);
+    const Turn turn = Turn::take(root + scrambled(std::hash<std::string_view>()(inputs)), root);
+    outers_.push_back({turn, open_.size()});
+    has_skipped_ |= turn.is_skipped;
+    if (turn.is_skipped) return false;
+    StepKind::write_skipped(file_);
+    turn.kind->next_level();
+  }
+  schedule.spend(step_cost_bytes);
+  return true;
+}
+
+void ThreadRecorder::note_turn(const Turn& turn) {
+  Detail detail = turn.detail;
+  detail.follows_gap = std::exchange(has_skipped_, false);
+  writer_.write(detail);
+}
+
 void ThreadRecorder::begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs) {
   if (kind == SpanKind::range ? !takes_ranges() : muted()) return;
+  if (steps_.in_step()) {
+    steps_.see(kind, span, inputs.value_or(""));
+    if (kind == SpanKind::range) steps_.see_range();
+    return open(token, kind, span, inputs);
+  }
+  if (kind == SpanKind::op || innermost_layer()) return open(token, kind, span, inputs);
+
+  const bool is_layer = kind == SpanKind::layer;
+  if (!is_layer && is_named_step(name_in(span))) return open_step(token, kind, span, "", {});
+  if (is_layer && !open_.empty()) steps_.count_in_range();
+  const bool is_outer = is_layer || open_.empty();
+  if (!(is_outer ? admits_outer(is_layer ? span : without_number(name_in(span)), inputs.value_or(""))
+                 : open_.back().written)) {
+    open_.push_back({.token = token, .layer = is_layer ? token : nullptr, .kind = kind, .muted = is_layer});
+    return;
+  }
+  open(token, kind, span, inputs);
+  if (!outers_.empty() && outers_.back().depth + 1 == open_.size()) note_turn(outers_.back().turn);
+}
+
+void ThreadRecorder::open(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs) {
+  const Token layer = innermost_layer();
+  open_.push_back({token, kind == SpanKind::layer ? token : layer, kind, kind != SpanKind::op && !layer});
+  write_begin(span, inputs);
+}
+
+// Of the innermost span.
+void ThreadRecorder::write_begin(std::string_view span, std::optional<std::string_view> inputs) {
+  OpenSpan& opened = open_.back();
+  opened.written = true;
   const auto span_id = writer_.define_span(span);
   const auto inputs_id = writer_.define_values(inputs);
-  const bool sampled = kind != SpanKind::op && !innermost_layer();
-  if (sampled && (kind == SpanKind::layer || open_.empty())) follows_tensors_ = is_new_root(span_id, inputs_id);
-  open_.push_back({token, kind == SpanKind::layer ? token : innermost_layer(), kind, sampled});
-  const Usage usage = sampled ? sample_usage() : Usage{};
-  writer_.begin(now_ns(), span_id, inputs_id);
-  if (sampled) writer_.write(usage);
+  if (!opened.sampled) return writer_.begin(clock_.now_ns(), span_id, inputs_id);
+  if (opened.kind == SpanKind::layer || open_.size() == 1) follows_tensors_ = is_new_root(span_id, inputs_id);
+  const Usage usage = sample_usage();
+  writer_.begin(recording::now_ns(), span_id, inputs_id);
+  writer_.write(usage);
+}
+
+void ThreadRecorder::begin_step(Token token, std::string_view span, std::string_view inputs, const StepTraits& traits) {
+  if (muted()) return;
+  if (steps_.in_step()) {
+    begin(token, SpanKind::layer, span, inputs);
+    open_.back().layer = traits.layer;
+    return;
+  }
+  if (!open_.empty()) steps_.count_in_range();
+  open_step(token, SpanKind::layer, span, inputs, traits);
+}
+
+void ThreadRecorder::open_step(Token token, SpanKind kind, std::string_view span, std::string_view inputs,
+                               const StepTraits& traits) {
+  const bool is_named = kind == SpanKind::range;
+  const Turn& turn = steps_.begin(is_named ? without_number(name_in(span)) : span, inputs, traits, is_named);
+  if (turn.is_skipped && in_span() && !std::exchange(open_.back().has_gap, true)) writer_.write(Detail{Level::bare});
+  open_.push_back({.token = token,
+                   .layer = is_named ? nullptr : traits.layer,
+                   .kind = kind,
+                   .sampled = true,
+                   .muted = turn.detail.level == Level::bare,
+                   .is_step = true});
+  if (turn.is_skipped) {
+    has_skipped_ = true;
+    std::tie(skipped_step_.first, skipped_step_.second) = std::tie(span, inputs);
+  } else {
+    Schedule::current().spend(step_cost_bytes);
+    StepKind::write_skipped(file_);
+    write_begin(span, is_named ? std::nullopt : std::optional(inputs));
+    note_turn(turn);
+  }
+  step_begin_ns_ = clock_.now_ns();
+}
+
+void ThreadRecorder::describe_rest() {
+  if (steps_.level() == Level::full || (muted() && !open_.back().is_step)) return;
+  const Turn before = steps_.describe_rest();
+  open_.back().muted = false;
+  if (!before.is_skipped) return;
+  write_begin(skipped_step_.first, skipped_step_.second);
+  writer_.write(Detail{Level::full, 1, before.detail.kind, true});
+}
+
+void ThreadRecorder::begin_part(Token token, std::string_view span) {
+  if (muted()) return;
+  const Token layer = innermost_layer();
+  begin(token, SpanKind::layer, span, std::nullopt);
+  open_.back().layer = layer;
+}
+
+void ThreadRecorder::begin_exchange(Token token, std::string_view span) {
+  steps_.see_range();
+  begin_part(token, span);
 }
 
 std::uintptr_t ThreadRecorder::begin_scope(const char* name, const char* type) {
-  return takes_ranges() ? open_scope(name, type, 0, 0) : 0;
+  return takes_ranges() ? open_scope(name, type, std::nullopt, 0) : 0;
 }
 
 std::uintptr_t ThreadRecorder::begin_scope(const char* name, const char* type, std::string_view inputs,
                                            std::string_view outputs) {
   if (!takes_ranges()) return 0;
   scope_outputs_ += outputs;
-  return open_scope(name, type, writer_.define_values(inputs), outputs.size());
+  return open_scope(name, type, inputs, outputs.size());
 }
 
 // Its token is an odd number, which no address of another span is.
 [[gnu::always_inline]] inline std::uintptr_t ThreadRecorder::open_scope(const char* name, const char* type,
-                                                                        std::uint32_t inputs,
+                                                                        std::optional<std::string_view> inputs,
                                                                         std::size_t output_bytes) {
   // The thread's own address keeps it from matching a scope of another thread.
   const std::uintptr_t scope = (reinterpret_cast<std::uintptr_t>(this) << 15U) + 2 * ++scopes_ + 1;
-  if (open_.empty()) write_settings();  // a scope inside it may turn out to be a step
-  const auto span_id = writer_.define_scope(name, type);
   const Token layer = innermost_layer();
+  // With --step, the scopes around those that it names are no steps.
+  const bool is_outer = Schedule::current().terms().step_key == 0 ? open_.empty() : !layer && is_named_step(name);
+  const bool is_written = is_outer ? admits_outer(without_number(name), "") : open_.empty() || open_.back().written;
+  if (open_.empty() && is_written) write_settings();  // a scope inside it may turn out to be a step
   OpenSpan& span = open_.emplace_back();
   span.token = std::bit_cast<Token>(scope);
   span.layer = layer;
   span.kind = SpanKind::range;
+  span.written = is_written;
   span.output_bytes = static_cast<std::uint32_t>(output_bytes);
-  writer_.begin(clock_.now_ns(), span_id, inputs);
+  if (!is_written) return scope;
+  const auto span_id = writer_.define_scope(name, type);
+  const auto inputs_id = writer_.define_values(inputs);
+  writer_.begin(clock_.now_ns(), span_id, inputs_id);
+  if (is_outer && !outers_.empty()) note_turn(outers_.back().turn);
   return scope;
 }
 
@@ -85,16 +218,17 @@ void ThreadRecorder::end_scope(std::uintptr_t scope) {
   const auto time_ns = clock_.now_ns();
   const auto token = std::bit_cast<Token>(scope);
   // The usual case, which end() would handle too.
-  if (open_.size() > 1 && open_.back().token == token && open_.back().output_bytes == 0 && !open_.end()[-2].ended) {
+  if (open_.size() > 1 && open_.back().token == token && open_.back().output_bytes == 0 && !open_.end()[-2].ended &&
+      (outers_.empty() || outers_.back().depth + 1 < open_.size())) {
+    if (open_.back().written) writer_.end(time_ns, 0, false);
     open_.pop_back();
-    writer_.end(time_ns, 0, false);
   } else if (scope != 0) {
     end(token, time_ns, std::nullopt, false);
   }
 }
 
 void ThreadRecorder::mute(Token token) {
-  if (!muted()) open_.push_back({token, innermost_layer(), SpanKind::op, false, true});
+  open_.push_back({.token = token, .layer = innermost_layer(), .kind = SpanKind::op, .muted = true});
 }
 
 bool ThreadRecorder::is_open(Token token) const {
@@ -117,15 +251,23 @@ void ThreadRecorder::end(Token token, std::int64_t time_ns, std::optional<std::s
 void ThreadRecorder::close_innermost(std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed) {
   const OpenSpan span = open_.back();
   open_.pop_back();
-  if (span.muted) return;
-  if (span.sampled) writer_.write(sample_usage());
-  if (span.sampled && (span.kind == SpanKind::layer || open_.empty())) follows_tensors_ = false;
-  if (span.sampled || open_.empty()) write_settings();
   const auto outer_bytes = scope_outputs_.size() - span.output_bytes;
-  if (span.output_bytes > 0) outputs = std::string_view(scope_outputs_).substr(outer_bytes);
-  writer_.end(time_ns, writer_.define_values(outputs), failed);
+  if (span.written) {
+    if (span.sampled) writer_.write(sample_usage());
+    if (span.sampled && (span.kind == SpanKind::layer || open_.empty())) follows_tensors_ = false;
+    if (span.sampled || open_.empty()) write_settings();
+    if (span.output_bytes > 0) outputs = std::string_view(scope_outputs_).substr(outer_bytes);
+    writer_.end(time_ns, writer_.define_values(outputs), failed);
+  }
   scope_outputs_.resize(outer_bytes);
   last_span_failed_ = failed;
+  if (span.is_step) steps_.end(time_ns - step_begin_ns_, time_ns, failed);
+  if (!outers_.empty() && outers_.back().depth == open_.size()) {
+    const Turn& turn = outers_.back().turn;
+    if (!failed && (span.kind == SpanKind::layer || !steps_.range_holds_steps())) turn.count_if_skipped(time_ns);
+    outers_.pop_back();
+  }
+  if (open_.empty()) steps_.end_range();
 }
 
 void ThreadRecorder::allocation(const void* address, std::size_t bytes) {
@@ -140,7 +282,8 @@ void ThreadRecorder::flow(Token token, std::string_view fields) {
 }
 
 void ThreadRecorder::compilation(std::int64_t start_ns) {
-  file_.append_numbers(RecordType::compilation, start_ns, now_ns(), getpid(), gettid());
+  steps_.see_compilation();
+  file_.append_numbers(RecordType::compilation, start_ns, recording::now_ns(), getpid(), gettid());
 }
 
 // With no framework to ask, a program that marks its own scopes is taken to use one thread for each.

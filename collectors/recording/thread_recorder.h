@@ -12,6 +12,7 @@
 #include "per_thread.h"
 #include "quick_clock.h"
 #include "span_writer.h"
+#include "step_keeper.h"
 
 namespace layerprof::recording {
 
@@ -24,10 +25,18 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   // In place of the count in those.
   static void set_threads(int threads);
 
-  ThreadRecorder(const Destination& destination, int pid, int tid) : PerThread(destination, pid, tid) {}
+  ThreadRecorder(const Destination& destination, int pid, int tid);
 
   // `span` and the values are encoded. The clock is read last, so that the span holds little of the recorder's time.
   void begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
+  // For an outermost layer of a framework, of which the StepKeeper decides how much to record.
+  void begin_step(Token token, std::string_view span, std::string_view inputs, const StepTraits& traits);
+  // For a part of a layer that is no module's call, and so never the innermost_layer().
+  void begin_part(Token token, std::string_view span);
+  // The same, for one that only the framework's callbacks show.
+  void begin_exchange(Token token, std::string_view span);
+  // Whatever was chosen for the open step, as while it captures a CUDA graph.
+  void describe_rest();
   // Drops every span that begins before end(token).
   void mute(Token token);
   // Does nothing for a token that is not open.
@@ -44,10 +53,17 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   void flow(Token token, std::string_view fields);
   // It ends now.
   void compilation(std::int64_t start_ns);
+  void rank(int rank) { file_.append_numbers(RecordType::rank, rank); }
+
+  // For the end of a span.
+  std::int64_t now_ns() { return clock_.now_ns(); }
 
   bool is_open(Token token) const;
   bool muted() const { return !open_.empty() && open_.back().muted; }
-  bool in_span() const { return !open_.empty() && !muted(); }
+  bool in_span() const { return !open_.empty() && open_.back().written && !muted(); }
+  bool takes_operators() const;
+  bool takes_allocations() const { return in_span() && steps_.level() == Level::full; }
+  bool is_innermost(Token token) const { return !open_.empty() && open_.back().token == token; }
   bool in_op() const { return !open_.empty() && open_.back().kind == SpanKind::op; }
   Token innermost_layer() const { return open_.empty() ? nullptr : open_.back().layer; }
   // Only in the first call of an outermost span with one kind of input, which is a warm-up step. An operator's inner
@@ -61,12 +77,28 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
     Token layer;  // the innermost one, which may be this span
     SpanKind kind;
     bool sampled;  // Usage is taken at both ends
-    bool muted;
+    bool written;
+    bool muted;  // what it holds is dropped
+    bool is_step;  // of the StepKeeper
+    bool has_gap;  // a step inside it was skipped
     bool ended;                  // a range that was ended while spans inside it were open
     std::uint32_t output_bytes;  // the last of scope_outputs_
   };
 
-  std::uintptr_t open_scope(const char* name, const char* type, std::uint32_t inputs, std::size_t output_bytes);
+  // Of an outermost range or layer that the StepKeeper does not decide.
+  struct Outer {
+    Turn turn;
+    std::size_t depth = 0;
+  };
+
+  void open(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
+  void open_step(Token token, SpanKind kind, std::string_view span, std::string_view inputs, const StepTraits& traits);
+  void write_begin(std::string_view span, std::optional<std::string_view> inputs);
+  bool is_named_step(std::string_view name) const;
+  bool admits_outer(std::string_view name, std::string_view inputs);
+  void note_turn(const Turn& turn);
+  std::uintptr_t open_scope(const char* name, const char* type, std::optional<std::string_view> inputs,
+                            std::size_t output_bytes);
   void close_innermost(std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed);
   void write_settings();
   bool takes_ranges() const;
@@ -75,11 +107,16 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   SpanWriter writer_{file_};
   QuickClock clock_;
   std::vector<OpenSpan> open_;
+  StepKeeper steps_;
+  std::int64_t step_begin_ns_ = 0;
+  std::pair<std::string, std::string> skipped_step_;  // its span and inputs, in case it is wanted after all
+  std::vector<Outer> outers_;
   std::string scope_outputs_;  // of the open scopes, which tell them as they begin
   std::uintptr_t scopes_ = 0;
   std::optional<Settings> settings_;
   std::array<std::uint64_t, 128> roots_{};  // span and inputs; 0 where free
   bool follows_tensors_ = false;
+  bool has_skipped_ = false;  // since the last step that was recorded
   bool last_span_failed_ = false;
 };
 

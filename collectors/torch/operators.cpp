@@ -1,3 +1,4 @@
+#include "python/gpu.h"
 #include "python/layers.h"
 
 #include "operators.h"
@@ -19,6 +20,7 @@ using recording::ThreadRecorder;
 
 std::atomic<bool> recording_operators = false;
 
+std::atomic<bool> shows_compiled_regions = false;
 // Not torch.get_num_threads(), which also sets up the thread's pools, earlier than the program would have.
 int (*openmp_threads)() = nullptr;
 
@@ -35,15 +37,50 @@ void with_recorder(Action&& action) {
   }
 }
 
-bool admit(const void* token, bool (*in_worker)(), bool incidental) {
+// A collective, or a compiled function, has a layer around its operator.
+const void* layer_token(const void* token) { return static_cast<const char*>(token) + 1; }
+
+thread_local std::array<char, 48> last_collective{"wait"};
+
+// Outside layers it stays an operator, since a range there would be a step.
+void begin_exchange(ThreadRecorder& recorder, const void* token, bool resumed) {
+  if (!recorder.innermost_layer() || recorder.in_op()) return;
+  recording::Encoder span;
+  recording::encode_span(span, {.kind = SpanKind::range, .name = last_collective.data(), .type = std::string(collective_type), .resumed = resumed});
+  recorder.begin_exchange(token, span.bytes());
+}
+
+// "c10d::allreduce_" is "allreduce".
+void begin_collective(ThreadRecorder& recorder, const void* token, std::string_view name) {
+  name.remove_prefix(name.rfind(':') + 1);
+  name = name.substr(0, name.find_last_not_of('_') + 1).substr(name.find_first_not_of('_'));
+  if (name == "wrap_tensor_autograd") return;
+  const bool is_wait = name == "wait_tensor";
+  if (!is_wait) last_collective[name.copy(last_collective.data(), last_collective.size() - 1)] = '\0';
+  begin_exchange(recorder, token, is_wait);
+}
+
+// "Torch-Compiled Region: 3/1" is of frame 3. Before torch 2.6 there is no number.
+std::string_view frame_in(std::string_view region) {
+  const auto colon = region.find(": ");
+  return colon == std::string_view::npos ? "" : region.substr(colon + 2, region.rfind('/') - colon - 2);
+}
+
+bool admit(const void* token, const char* name, Role role, bool (*in_worker)()) {
   if (!recording_operators.load(std::memory_order_relaxed)) return false;
   // What an operator hands to its worker threads is part of that operator.
   if (!ThreadRecorder::existing() && (in_worker() || !ThreadRecorder::current())) return false;
   bool admitted = false;
   with_recorder([&](ThreadRecorder& recorder) {
-    if (recorder.muted() || (incidental && recorder.in_op())) return;
-    admitted = recorder.in_op() || ((recorder.innermost_layer() || !in_worker()) && python::notice_operator(recorder));
-    if (!admitted) recorder.mute(token);
+    if (recorder.muted() || (role == Role::incidental && recorder.in_op())) return;
+    if (!recorder.in_op() && !((recorder.innermost_layer() || !in_worker()) && python::notice_operator(recorder)))
+      return recorder.mute(token);
+    if (role == Role::collective) begin_collective(recorder, layer_token(token), name);
+    if (role == Role::compiled_region) {
+      if (!recorder.innermost_layer()) python::begin_compiled_step(recorder, layer_token(token), frame_in(name));
+      if (!shows_compiled_regions) return;
+    }
+    admitted = role == Role::range || recorder.takes_operators();
   });
   return admitted;
 }
@@ -58,13 +95,16 @@ void begin(const void* token, bool is_range, const char* name, const char* input
 }
 
 std::int64_t end_time_ns(const void* token) {
-  const auto* recorder = ThreadRecorder::existing();
-  return recorder && recorder->is_open(token) ? recording::now_ns() : -1;
+  auto* recorder = ThreadRecorder::existing();
+  return recorder && (recorder->is_open(token) || recorder->is_open(layer_token(token))) ? recorder->now_ns() : -1;
 }
 
 void end(const void* token, std::int64_t time_ns, const char* outputs, std::size_t size) {
   with_recorder([&](ThreadRecorder& recorder) {
     recorder.end(token, time_ns, size == 0 ? std::nullopt : std::optional(std::string_view(outputs, size)), false);
+    if (!recorder.is_innermost(layer_token(token))) return;
+    recorder.end(layer_token(token), time_ns, std::nullopt, false);
+    if (!recorder.innermost_layer()) python::end_gpu_step();
   });
 }
 
@@ -79,13 +119,13 @@ void flow(const void* token, const char* fields, std::size_t size) {
 
 void allocation(const void* address, std::size_t bytes) {
   with_recorder([&](ThreadRecorder& recorder) {
-    if (recorder.in_span()) recorder.allocation(address, bytes);
+    if (recorder.takes_allocations()) recorder.allocation(address, bytes);
   });
 }
 
 void release(const void* address) {
   with_recorder([&](ThreadRecorder& recorder) {
-    if (recorder.in_span()) recorder.release(address);
+    if (recorder.takes_allocations()) recorder.release(address);
   });
 }
 
@@ -116,7 +156,24 @@ void record_operators(const char* probe_library) {
   void* start = probe ? dlsym(probe, start_probe_symbol) : nullptr;
   if (!start) throw std::runtime_error(std::string("the probe did not load: ") + dlerror());
   recording_operators = true;
-  reinterpret_cast<StartProbe>(start)(&host);
+  static const ProbeSwitch* operators = reinterpret_cast<StartProbe>(start)(&host);
+  static const recording::OperatorSwitch with_threads{operators->turn_off, operators->turn_on, [] { return 31 * operators->mode() + current_settings().threads; }};
+  recording::StepKeeper::use(&with_threads);
+}
+
+void show_compiled_regions() { shows_compiled_regions = true; }
+
+void begin_wait(const void* token) {
+  with_recorder([&](ThreadRecorder& recorder) {
+    if (recorder.innermost_layer()) return begin_exchange(recorder, token, true);
+    recording::Encoder span;
+    recording::encode_span(span, SpanKind::op, "c10d::wait");
+    if (recording_operators && recorder.takes_operators()) recorder.begin(token, SpanKind::op, span.bytes(), "");
+  });
+}
+
+void end_wait(const void* token) {
+  with_recorder([&](ThreadRecorder& recorder) { recorder.end(token, recorder.now_ns(), std::nullopt, false); });
 }
 
 }  // namespace layerprof::pytorch

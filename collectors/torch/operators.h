@@ -9,4 +9,11 @@ void watch_threads(const char* torch_library);
 // Loads and starts a compiled probe. Throws std::runtime_error with the cause.
 void record_operators(const char* probe_library);
 
+// From now on, since some hold work that nothing else shows.
+void show_compiled_regions();
+
+// Around the wait for a collective.
+void begin_wait(const void* token);
+void end_wait(const void* token);
+
 }  // namespace layerprof::pytorch

@@ -2,6 +2,7 @@
 // program's own torch, and hands all that it sees to the extension.
 #include <ATen/Parallel.h>
 #include <ATen/core/function_schema.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
 #include <pthread.h>
@@ -24,6 +25,20 @@ bool is_incidental(std::string_view name) {
                                        "narrow", "squeeze", "unsqueeze", "view", "_unsafe_view", "_reshape_alias"});
   constexpr std::string_view prefix = "aten::";
   return name.starts_with(prefix) && std::find(names.begin(), names.end(), name.substr(prefix.size())) != names.end();
+}
+
+// They are torch.compile's own steps on the way to the generated code.
+bool is_compiler_glue(std::string_view name) {
+  constexpr auto names = std::to_array<std::string_view>({"TorchDynamo Cache Lookup", "Pregraph bytecode", "AOTDispatcher Runtime Wrapper", "## Call CompiledFxGraph", "CompiledFunction", "CUDAGraphTreeManager."});
+  return std::ranges::any_of(names, [&](std::string_view start) { return name.starts_with(start); });
+}
+
+Role role_of(const at::RecordFunction& function, std::string_view name, bool incidental) {
+  if (name.starts_with("aten::")) return incidental ? Role::incidental : Role::op;
+  if (name.starts_with("Torch-Compiled Region")) return Role::compiled_region;
+  if (name.starts_with("c10d::") || name.starts_with("_c10d_functional::")) return Role::collective;
+  // A DataLoader opens a range of its own, which is no step of the user's.
+  return function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)") ? Role::range : Role::op;
 }
 
 struct Traits {
@@ -86,10 +101,11 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& function
     const std::string_view name = function.name();
     // Neither nests: the profiler's operators open and close ranges, and an asynchronous call ends on another thread.
     if (name.starts_with("profiler::") || function.isAsync()) return nullptr;
+    if (!name.starts_with("aten::") && is_compiler_glue(name)) return nullptr;
     const Traits traits = traits_of(function, name.data());
-    if (!host->admit(&function, at::in_parallel_region, traits.incidental)) return nullptr;
-    // A DataLoader opens a range of its own, which is no step of the user's.
-    const bool is_range = function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)");
+    const Role role = role_of(function, name, traits.incidental);
+    if (!host->admit(&function, name.data(), role, at::in_parallel_region)) return nullptr;
+    const bool is_range = role == Role::range;
     Encoder encoded;
     const auto inputs = function.inputs();
     const auto read = inputs.size() - std::min<std::size_t>(inputs.size(), traits.out_arguments);
@@ -118,6 +134,37 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* /*context*/
     return;
   }
   host->end(&function, time_ns, encoded.bytes().data(), encoded.bytes().size());
+}
+
+// PyTorch takes a lock of its own to change the thread's callbacks, so this one is held across fork().
+std::mutex switch_lock;
+thread_local bool is_turned_off = false;
+
+void set_callbacks(bool on) {
+  const std::scoped_lock guard(switch_lock);
+  at::enableRecordFunction(on);
+  is_turned_off = !on;
+}
+
+void turn_off() {
+  for (const auto scope : {at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}) {
+    const auto active = at::getStepCallbacksUnlessEmpty(scope);
+    if (!active || active->callbacks_.size() != 1 || at::hasThreadLocalCallbacks()) return;
+  }
+  set_callbacks(false);
+}
+
+void turn_on() {
+  if (is_turned_off) set_callbacks(true);
+}
+
+// Autocast and inference mode are among the dispatch keys.
+std::uint64_t mode() {
+  const auto keys = c10::impl::tls_local_dispatch_key_set();
+  std::uint64_t mode = 31 * keys.included_.raw_repr() + keys.excluded_.raw_repr();
+  for (const auto device : {at::kCPU, at::kCUDA})
+    mode = 31 * mode + static_cast<std::uint64_t>(at::autocast::get_autocast_dtype(device));
+  return 2 * mode + (c10::GradMode::is_enabled() ? 1 : 0);
 }
 
 // Hands out the very memory that the wrapped allocator does. PyTorch's own memory-reporting hook is not used, since
@@ -155,11 +202,12 @@ class RecordingAllocator final : public c10::Allocator {
 }  // namespace
 }  // namespace layerprof::pytorch
 
-extern "C" __attribute__((visibility("default"))) void layerprof_start_probe(
+extern "C" __attribute__((visibility("default"))) const layerprof::pytorch::ProbeSwitch* layerprof_start_probe(
     const layerprof::pytorch::ProbeHost* given) {
   using namespace layerprof::pytorch;
   host = given;
   pthread_atfork([] { packed_lock.lock(); }, [] { packed_lock.unlock(); }, [] { packed_lock.unlock(); });
+  pthread_atfork([] { switch_lock.lock(); }, [] { switch_lock.unlock(); }, [] { switch_lock.unlock(), turn_on(); });
   try {
     at::addGlobalCallback(at::RecordFunctionCallback(on_begin, on_end)
                               .needsInputs(true)
@@ -169,4 +217,6 @@ extern "C" __attribute__((visibility("default"))) void layerprof_start_probe(
   } catch (const std::exception& error) {
     host->fail(error.what());
   }
+  static constexpr ProbeSwitch operators{turn_off, turn_on, mode};
+  return &operators;
 }

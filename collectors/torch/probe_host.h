@@ -7,10 +7,17 @@
 
 namespace layerprof::pytorch {
 
+enum class Role : std::uint8_t {
+  op,
+  incidental,  // recorded only where no other operator called it
+  range,
+  compiled_region,
+  collective,
+};
+
 struct ProbeHost {
-  // Whether to record a span. If not, end() must still be offered its token. An incidental operator is recorded
-  // only where no other operator called it.
-  bool (*admit)(const void* token, bool (*in_worker)(), bool incidental);
+  // Whether to record a span. If not, end() must still be offered its token.
+  bool (*admit)(const void* token, const char* name, Role role, bool (*in_worker)());
   void (*begin)(const void* token, bool is_range, const char* name, const char* inputs, std::size_t size);
   // The time, or -1 if the span is not open on this thread.
   std::int64_t (*end_time_ns)(const void* token);
@@ -24,8 +31,15 @@ struct ProbeHost {
   void (*fail)(const char* cause);
 };
 
+// As in recording::OperatorSwitch.
+struct ProbeSwitch {
+  void (*turn_off)();
+  void (*turn_on)();
+  std::uint64_t (*mode)();
+};
+
 // The probe's one export.
-using StartProbe = void (*)(const ProbeHost*);
+using StartProbe = const ProbeSwitch* (*)(const ProbeHost*);
 inline constexpr const char* start_probe_symbol = "layerprof_start_probe";
 
 }  // namespace layerprof::pytorch

@@ -1,6 +1,6 @@
 // What collectors produce and aggregators consume: facts, with no analysis in them.
 //
-// Begin, End, Allocation, Release, Flow, Usage and Settings belong to the thread that the latest Thread event named,
+// Begin, End, Allocation, Release, Flow, Usage, Detail and Settings belong to the thread that the latest Thread named,
 // and come in the order in which they happened on it. Threads may come in any order, whole or interleaved. Times are
 // nanoseconds on one monotonic clock, from 0 to max_time_ns.
 #pragma once
@@ -55,6 +55,7 @@ struct Span {
   bool resumed = false;  // it goes on with an earlier call of the layer
   bool annotated =
       false;  // the program marked it, and a last input that is a list has its flops, matmul flops and bytes
+  bool compiled = false;  // it is the root of what a compiler made
   std::optional<std::int64_t> calls;  // that it sums; 1 unless given
 };
 
@@ -115,6 +116,39 @@ struct Settings {
   bool operators = true;  // whether operators and allocations are being recorded
 };
 
+// How much of a step was recorded. Stored in recordings: append, never reorder.
+enum class Level : std::uint8_t {
+  full,
+  layers,  // and no operators or allocations
+  bare,    // only its own time
+};
+inline constexpr auto level_names = std::to_array<std::string_view>({"full", "layers", "bare"});
+
+// Of the innermost open span. One that has none is as full as what it holds.
+struct Detail {
+  Level level = Level::full;
+  std::int64_t stride = 1;  // one step in so many was being recorded
+  std::uint64_t kind = 0;   // the same for the steps of a process that are called alike; 0 is unknown
+  bool follows_gap = false;  // its thread skipped steps since the last that it recorded
+};
+
+// Steps of this process that were only counted. They are like those of that kind, or like the replay of a CUDA graph
+// that was launched with that correlation.
+struct Skipped {
+  std::uint64_t kind = 0;
+  std::uint64_t correlation = 0;
+  std::int64_t steps = 0;
+  std::int64_t total_ns = 0;  // on the host
+};
+
+// This process's place among those that run one job.
+struct Rank {
+  int rank = 0;
+};
+
+// The type of a range that is an exchange between those processes, or the wait for one.
+inline constexpr std::string_view collective_type = "collective";
+
 // Something about the whole run, such as "torch" and its version. docs/recording.md lists the keys.
 struct Fact {
   std::string key;
@@ -136,6 +170,8 @@ struct Options {
   std::optional<double> peak_flops;
   std::optional<double> peak_bandwidth;
   std::vector<std::string> formulas;
+  std::optional<std::int64_t> from_ns;  // steps that begin outside this window are left out
+  std::optional<std::int64_t> until_ns;
 
   bool operator==(const Options&) const = default;
 };
@@ -143,7 +179,7 @@ struct Options {
 using Event = std::variant<Thread, Begin, End, Allocation, Release, Usage, Settings, Fact, Note, Peaks, Options, Range,
                            Launch, GraphNode, GpuWork, GpuSample, GpuRange, GpuDevice, Pause, CpuCounter, CpuSpawn,
                            CpuRun, CpuCount, CpuHits, CpuCover, CpuLoss, CpuFrame, CpuSample, Compilation,
-                           EngineSession, NodeFate, Import, KernelCounts, StackWeight, Flow>;
+                           EngineSession, NodeFate, Import, KernelCounts, StackWeight, Flow, Detail, Skipped, Rank>;
 
 using EventSink = std::function<void(const Event&)>;
 

@@ -121,8 +121,9 @@ enum class PauseCause : std::uint8_t {
   hold,      // the program waited for the profiler
   exact,     // each kernel was replayed to be counted
   untraced,  // GPU work was not traced
+  thinned,   // nor here, to save time or space
 };
-inline constexpr auto pause_cause_names = std::to_array<std::string_view>({"hold", "exact", "untraced"});
+inline constexpr auto pause_cause_names = std::to_array<std::string_view>({"hold", "exact", "untraced", "thinned"});
 
 // An interval whose times say nothing about the program.
 struct Pause {

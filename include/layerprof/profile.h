@@ -31,6 +31,10 @@ struct Work {
     return *this;
   }
 
+  Work operator*(double factor) const {
+    return {flops * factor, matmul_flops * factor, read_bytes * factor, write_bytes * factor};
+  }
+
   Work& operator/=(double divisor) {
     return *this = {flops / divisor, matmul_flops / divisor, read_bytes / divisor, write_bytes / divisor};
   }
@@ -172,6 +176,14 @@ struct Kernel {
 inline constexpr std::size_t max_blocks = 10;
 
 // A place in the call tree. Its figures leave out the layers that it calls.
+// A layer's time on the ranks that ran it.
+struct Skew {
+  double min_ns = 0;
+  double median_ns = 0;
+  double max_ns = 0;
+  int slowest_rank = 0;
+};
+
 struct Layer {
   std::string name;
   std::string type;
@@ -198,6 +210,7 @@ struct Layer {
   std::vector<Operator> operators;
   std::vector<Kernel> kernels;
   std::optional<CpuUse> cpu;
+  std::optional<Skew> skew;
 
   // In a model on a GPU, whose peaks it cannot be held to.
   bool computes_on_host() const { return gpu_ns && kernels.empty() && busy_ns == 0 && work && work->flops > 0; }
@@ -237,6 +250,53 @@ struct StepTime {
   std::int64_t number = 0;  // from 1
   double duration_ns = 0;
   StepKind kind = StepKind::steady;
+};
+
+// By how much the recording slowed the steps that a model's times are from.
+struct Overhead {
+  double ratio = 1;
+  double margin = 0;  // of a 95% confidence interval
+};
+
+// For a model whose steady steps were not all recorded in full.
+struct Sampling {
+  std::int64_t timed_steps = 0;
+  std::int64_t full_steps = 0;  // that its work is from
+  std::int64_t bare_steps = 0;
+  std::int64_t skipped_steps = 0;  // only counted
+  bool work_varies = false;        // so its flops and bytes are estimates
+  std::optional<Overhead> overhead;
+};
+
+// The median steps at the start and at the end of a run that slows down.
+struct Drift {
+  double early_ns = 0;
+  double late_ns = 0;
+  std::string layer;  // that grows most
+
+  // A tenth; none where that is too few.
+  static std::size_t steps_at_each_end(std::size_t steps) { return steps < 40 ? 0 : steps / 10; }
+};
+
+// One of the processes of a job that ran a model.
+struct RankRow {
+  int rank = 0;
+  std::optional<Shape> input_shape;
+  std::optional<int> threads;
+  std::int64_t steps = 0;
+  double duration_ns = 0;
+  double collective_ns = 0;  // a part of that
+  std::optional<double> between_ns;
+  std::optional<double> collective_between_ns;
+
+  double compute_ns() const { return duration_ns - collective_ns; }
+};
+
+struct Ranks {
+  std::vector<RankRow> rows;
+  int shown = 0;  // whose figures the model has: the one that computes longest
+  bool is_straggler = false;  // it does so by more than the noise
+  double excess_ns = 0;       // over the median of the others
 };
 
 struct BetweenSteps {
@@ -304,6 +364,7 @@ struct Model {
   std::optional<int> threads;
   bool on_cpu = true;         // false where operators ran on another device
   bool replayed = false;      // its steps are replays of a CUDA graph
+  bool compiled = false;      // its steps run code that torch.compile made
   bool is_annotated = false;  // the program marked its root
   bool minor = false;         // under 1% of the time of all models, or a lone step among many shapes
 
@@ -312,6 +373,10 @@ struct Model {
   std::int64_t left_out_steps = 0;    // counting or tracing spoilt their times
   std::int64_t unprofiled_steps = 0;  // those of `steps` that ran bare, and are in no figure but the next
   std::optional<double> unprofiled_ns;
+  std::optional<Sampling> sampling;
+  std::optional<Drift> drift;
+  std::optional<int> rank;  // of its process
+  std::optional<Ranks> ranks;  // where several ran it
   std::shared_ptr<const Session> session;  // null unless the root is one
   std::shared_ptr<const Import> source;    // null for a recording
   double total_ns = 0;                     // of all its steps
@@ -347,7 +412,7 @@ struct Model {
   std::vector<Finding> findings;  // largest saving first
   std::vector<Note> notes;
 
-  std::int64_t profiled_steps() const { return steps - unprofiled_steps; }
+  std::int64_t profiled_steps() const { return sampling ? sampling->timed_steps : steps - unprofiled_steps; }
   // The one step of a program that has none of its own; and one in which no layer is known either.
   bool is_program() const { return name == program_name; }
   bool is_opaque() const { return is_program() && layers.size() == 1 && !gpu; }
@@ -383,6 +448,15 @@ struct ShapeRow {
   std::optional<double> compiling_ns;  // of the first, where the framework says that it compiled
 };
 
+// All that was compiled for one step, or outside steps.
+struct CompileRow {
+  std::string name;  // of the step's root; empty outside steps
+  std::optional<Tensor> input;
+  bool is_again = false;  // an earlier step of that root had compiled
+  int frames = 0;
+  double duration_ns = 0;
+};
+
 struct BoundChange {
   std::string layer;
   Bound from = Bound::overhead;
@@ -409,12 +483,17 @@ struct Profile {
   std::vector<Note> notes;        // on the input as a whole
   std::vector<Finding> findings;  // likewise, so their savings are of the whole run
   std::vector<ShapeRow> shapes;
+  std::vector<CompileRow> compilations;
   std::vector<BatchRow> batches;
   std::vector<CounterTotal> counters;
   std::vector<Function> functions;
   std::vector<StackFrame> frames;                   // empty where no stacks were sampled
   std::map<std::size_t, double> outside_stacks_ns;  // of the samples in no step, by innermost frame
   std::vector<SampledEvent> sampled;                // of stacks with no times
+
+  void add_peaks(const Peaks& more) {
+    if (std::ranges::none_of(peaks, [&](const Peaks& known) { return known.is_of_same_machine(more); })) peaks.push_back(more);
+  }
 
   bool has_only_stacks() const { return models.empty() && !sampled.empty(); }
 

@@ -54,6 +54,12 @@ inline constexpr auto storage_names =
     std::to_array<std::string_view>({"strided", "blocked", "sparse", "unknown", "wrapper"});
 
 constexpr std::string_view name_of(DType dtype) { return dtype_names[static_cast<std::size_t>(dtype)]; }
+constexpr DType dtype_named(std::string_view name) {
+  for (std::size_t at = 0; at < dtype_names.size(); ++at) {
+    if (dtype_names[at] == name) return static_cast<DType>(at);
+  }
+  return DType::unknown;
+}
 constexpr int bytes_of(DType dtype) { return dtype_bytes[static_cast<std::size_t>(dtype)]; }
 
 using Shape = std::vector<std::int64_t>;

@@ -26,11 +26,15 @@ constexpr std::chrono::milliseconds budget_for_one{1500};
 constexpr std::chrono::milliseconds budget_for_all{2400};
 
 // A home folder may be shared by unlike machines, and virtual ones share a name across generations.
-fs::path file_for(const fs::path& cache, const Topology& topology, int threads) {
+std::string key_of(const Topology& topology) {
   std::string key = fmt::format("{} {} {}", method_version, topology.processor, topology.usable_cpus);
   for (const auto& level : topology.caches) key += fmt::format(" {}x{}", level.bytes, level.copies);
   for (const auto& kernel : flop_kernels()) key += kernel.supported ? '+' : '-';
-  return cache / fmt::format("{}{:016x}-{}.json", file_prefix, std::hash<std::string>()(key), threads);
+  return fmt::format("{:016x}", std::hash<std::string>()(key));
+}
+
+fs::path file_for(const fs::path& cache, const Topology& topology, int threads) {
+  return cache / fmt::format("{}{}-{}.json", file_prefix, key_of(topology), threads);
 }
 
 std::optional<Peaks> parse(std::string_view line) {
@@ -68,17 +72,22 @@ std::string measure_in_child(const Topology& topology, int threads, std::chrono:
 
 }  // namespace
 
-std::vector<Event> obtain(const fs::path& cache, const std::set<int>& thread_counts) {
+std::string machine() { return key_of(read_topology()); }
+
+std::vector<Event> cached(const fs::path& cache, const std::set<int>& thread_counts) {
   const Topology topology = read_topology();
   std::vector<Event> events;
-  std::vector<int> missing;
   for (const int threads : thread_counts) {
-    if (auto cached = load(file_for(cache, topology, threads))) {
-      events.emplace_back(std::move(*cached));
-    } else {
-      missing.push_back(threads);
-    }
+    if (auto peaks = load(file_for(cache, topology, threads))) events.emplace_back(std::move(*peaks));
   }
+  return events;
+}
+
+std::vector<Event> obtain(const fs::path& cache, const std::set<int>& thread_counts) {
+  const Topology topology = read_topology();
+  std::vector<Event> events = cached(cache, thread_counts);
+  std::set<int> missing = thread_counts;
+  for (const auto& event : events) missing.erase(std::get<Peaks>(event).threads);
   for (const int threads : missing) {
     const Progress progress(
         fmt::format("measuring this machine's peaks on {} (first use only)", counted(threads, "thread")));

@@ -13,6 +13,12 @@ namespace layerprof::peaks {
 // all, in a child process, so that no fault in it can cost the report.
 std::vector<Event> obtain(const std::filesystem::path& cache, const std::set<int>& thread_counts);
 
+// Only those that are in the cache.
+std::vector<Event> cached(const std::filesystem::path& cache, const std::set<int>& thread_counts);
+
+// The same wherever the same peaks hold.
+std::string machine();
+
 void forget(const std::filesystem::path& cache);
 
 }  // namespace layerprof::peaks

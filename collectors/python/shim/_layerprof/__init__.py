@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import sys
 
-from . import imports, native, pytorch
+from . import frameworks, imports, native, pytorch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import ModuleType
 
 native.fact("python", sys.version.split()[0])
 
 
-def _attach_onnxruntime(package: ModuleType) -> None:
-    from . import onnxruntime  # which imports more than every Python should have to
+def _later(module: str, function: str) -> Callable[[ModuleType], None]:
+    """For the modules that import more than every Python should have to."""
+    return lambda target: getattr(__import__(f"{__name__}.{module}", fromlist=[function]), function)(target)
 
-    onnxruntime.attach(package)
 
-
-imports.after_import("onnxruntime", _attach_onnxruntime)
+imports.after_import("onnxruntime", _later("onnxruntime", "attach"))
+imports.after_import("paddle", frameworks.attach_paddle)
+imports.after_import("keras", frameworks.attach_keras)
 imports.after_import("torch", pytorch.attach)
 imports.after_import("torch.fx._symbolic_trace", pytorch.survive_tracing)
 imports.after_import("torch._dynamo.callback", pytorch.record_compilations)
+imports.after_import("torch._dynamo.output_graph", _later("inductor", "follow_frames"))
+imports.after_import("torch._inductor.compile_fx", _later("inductor", "follow_code"))
+imports.after_import("torch.distributed.distributed_c10d", pytorch.record_collectives)

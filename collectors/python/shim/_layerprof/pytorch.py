@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from time import monotonic_ns
 
-from . import native
+from . import frameworks, native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,24 +30,17 @@ def attach(torch: ModuleType) -> None:
 
 
 def _record_layers(torch: ModuleType) -> None:
-    module_class = torch.nn.Module
-    dtypes: dict[object, str] = {
-        value: str(value).removeprefix("torch.").split("_")[0]
-        for value in vars(torch).values()
-        if type(value) is torch.dtype
-    }
-    native.record_layers(module_class, torch.Tensor, torch._C.DisableTorchFunction, dtypes)
-
-    inherited = vars(module_class).get("__init_subclass__")
-
-    def hook_subclass(cls: type, /, **keywords: object) -> None:
-        if inherited is None:
-            super(module_class, cls).__init_subclass__(**keywords)
-        else:
-            inherited.__get__(None, cls)(**keywords)
-        native.hook_class(cls)
-
-    module_class.__init_subclass__ = classmethod(hook_subclass)
+    dtypes = [value for value in vars(torch).values() if type(value) is torch.dtype]
+    tensor = torch.Tensor
+    frameworks.record_layers(
+        torch.nn.Module,
+        children="_modules",
+        parameters=["_parameters"],
+        tensors=[(tensor, tensor.size, tensor.dtype.__get__, tensor.stride)],
+        dtype_names={dtype: str(dtype).removeprefix("torch.").split("_")[0] for dtype in dtypes},
+        unobserved=torch._C.DisableTorchFunction,
+        has_operators=True,
+    )
 
 
 def _give_way_to_profiler(profiler: Any) -> None:
@@ -57,6 +49,7 @@ def _give_way_to_profiler(profiler: Any) -> None:
 
     def release_then_prepare(*arguments: object, **keywords: object) -> object:
         native.release_cupti(GPU_LIBRARY)
+        native.turn_operators_on()
         return prepare(*arguments, **keywords)
 
     profiler._prepare_profiler = release_then_prepare
@@ -66,18 +59,31 @@ def record_compilations(callback: ModuleType) -> None:
     """Callbacks that were registered would be dropped by torch.compiler.reset()."""
     handler_class = callback.CompilationCallbackHandler
     run_start, run_end = handler_class.run_start_callbacks, handler_class.run_end_callbacks
-    starts_ns: list[int] = []
 
-    def start(*arguments: object, **keywords: object) -> None:
-        starts_ns.append(monotonic_ns())
+    def start(*arguments: Any, **keywords: Any) -> None:
+        # The capture of a CUDA graph is told in the same way, and is the one chance to see what the graph holds.
+        if "CUDAGRAPH" not in repr((arguments[1:], keywords)):
+            native.begin_compilation()
         run_start(*arguments, **keywords)
 
-    def end(*arguments: object, **keywords: object) -> None:
-        if starts_ns:
-            native.compiled_since(starts_ns.pop())
+    def end(*arguments: Any, **keywords: Any) -> None:
+        native.end_compilation()
         run_end(*arguments, **keywords)
 
     handler_class.run_start_callbacks, handler_class.run_end_callbacks = start, end
+
+
+def record_collectives(c10d: Any) -> None:
+    """mp.spawn gives no rank in the environment."""
+    c10d.Work.wait = native.timed_wait(c10d.Work.wait)
+    update = c10d._update_default_pg
+
+    def update_then_tell(group: Any) -> None:
+        update(group)
+        if isinstance(group, c10d.ProcessGroup) and group.size() > 1:
+            native.rank(group.rank())
+
+    c10d._update_default_pg = update_then_tell
 
 
 def survive_tracing(symbolic_trace: ModuleType) -> None:

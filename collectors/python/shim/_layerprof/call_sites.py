@@ -1,0 +1,151 @@
+"""Compiles Inductor's Python wrapper again, with calls into the native collector around each kernel and external call."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import itertools
+import types
+from pathlib import Path
+from typing import Any
+
+from . import native
+
+EXTERNAL = ("extern_kernels.", "torch.ops.", "aten.")
+UNKNOWN: dict[str, Any] = {"modules": []}
+
+_serial = itertools.count()
+
+
+def _call_in(statement: ast.stmt) -> ast.Call | None:
+    value = statement.value if isinstance(statement, (ast.Assign, ast.Expr)) else None
+    return value if isinstance(value, ast.Call) else None
+
+
+def _like(statement: ast.stmt, source: str) -> list[ast.stmt]:
+    """Statements at the line of another, so that tracebacks stay true."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        ast.copy_location(node, statement)
+    return tree.body
+
+
+class Matcher:
+    """Finds the description of each call. Repeated layers share a kernel, so its calls are told apart by their order."""
+
+    def __init__(self, tree: ast.Module, calls: list[dict[str, Any]]) -> None:
+        self.by_kernel: dict[str, collections.deque[dict[str, Any]]] = collections.defaultdict(collections.deque)
+        for call in calls:
+            if call["kernel"]:
+                self.by_kernel[call["kernel"]].append(call)
+        self.externals = [call for call in calls if not call["kernel"]]
+        self.places = {call["result"]: at for at, call in enumerate(self.externals)}
+        self.names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        self.next = 0
+        self.functions = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
+        self.kernels = set(self.by_kernel)
+        for node in tree.body:
+            if isinstance(node, ast.Assign) and (made := _call_in(node)) and ast.unparse(made.func).startswith("async_compile."):
+                self.kernels.add(ast.unparse(node.targets[0]))
+
+    def match(self, statement: ast.stmt) -> dict[str, Any] | None:
+        if not (call := _call_in(statement)):
+            return None
+        callee = ast.unparse(call.func)
+        if (kernel := callee.removesuffix(".run")) in self.kernels:
+            return self.by_kernel[kernel].popleft() if self.by_kernel[kernel] else UNKNOWN | {"kernel": kernel}
+        if callee in self.functions or callee.startswith("self.partitions"):
+            return UNKNOWN
+        if not callee.startswith(EXTERNAL):
+            return None
+        results = [keyword.value for keyword in call.keywords if keyword.arg == "out"] or getattr(statement, "targets", [])
+        at = next((self.places.get(node.id) for each in results for node in ast.walk(each) if isinstance(node, ast.Name)), None)
+        # One that works in place has no name in the code.
+        if at is None and self.next < len(self.externals) and self.externals[self.next]["result"] not in self.names:
+            at = self.next
+        if at is None:
+            return UNKNOWN
+        self.next = at + 1
+        return self.externals[at]
+
+
+class Marker:
+    """Marks the calls of one function, and lists them as native.compiled_graph wants them."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self.matcher = matcher
+        self.sites: list[tuple[object, ...]] = []
+        self.open: list[tuple[str, ...]] = []
+        self.seen: set[tuple[str, ...]] = set()
+
+    def _add(self, call: dict[str, Any]) -> int:
+        modules = [tuple(module) for module in call["modules"]]
+        kept = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(modules, self.open))))
+        opened = [(module[0], module[1], module in self.seen) for module in modules[kept:]]
+        self.sites.append((kept, opened, call.get("dtype", ""), call.get("kernel")))
+        self.open = modules
+        self.seen.update(modules)
+        return len(self.sites) - 1
+
+    def mark(self, block: list[ast.stmt]) -> list[ast.stmt]:
+        marked: list[ast.stmt] = []
+        allocations = 0  # just before, which are for this call's results
+        for statement in block:
+            for name in ("body", "orelse") if not isinstance(statement, ast.FunctionDef) else ():
+                if inner := getattr(statement, name, None):
+                    self.open = []  # a branch may be passed over, or run again
+                    setattr(statement, name, self.mark(inner))
+                    self.open = []
+            if (call := self.matcher.match(statement)) is None:
+                made = _call_in(statement)
+                allocations = allocations + 1 if made and "empty" in ast.unparse(made.func) else 0
+                marked.append(statement)
+                continue
+            site = f"_layerprof_run, {self._add(call)}"
+            marked[len(marked) - allocations : len(marked) - allocations] = _like(statement, f"_layerprof_full = _layerprof.enter_site({site})")
+            allocations = 0
+            if not call.get("kernel"):
+                marked.append(statement)
+                continue
+            begin = f"""if _layerprof_full:
+                try: _layerprof.begin_kernel({", ".join([site, *call.get("figures", ())])})
+                except Exception: _layerprof.begin_kernel({site})"""
+            marked += [*_like(statement, begin), statement, *_like(statement, "if _layerprof_full: _layerprof.end_kernel(_layerprof_run)")]
+        return marked
+
+
+def _code_named(code: types.CodeType, name: str) -> types.CodeType:
+    return next(each for each in code.co_consts if isinstance(each, types.CodeType) and each.co_name == name)
+
+
+def instrument(call: Any, origins: dict[str, Any]) -> Any:
+    """Gives what to call in place of the wrapper's `call`. Nothing is changed if it raises."""
+    scope = call.__globals__
+    tree = ast.parse(Path(scope["__file__"]).read_text(encoding="utf-8"))
+    matcher = Matcher(tree, origins["calls"])
+    changes = []
+    for holder in tree.body:
+        for function in holder.body if isinstance(holder, ast.ClassDef) else [holder]:
+            if not isinstance(function, ast.FunctionDef) or function.name in ("benchmark_compiled_module", "get_args"):
+                continue
+            marker = Marker(matcher)
+            body = marker.mark(function.body)
+            if not marker.sites:
+                continue
+            name = f"_layerprof_graph{next(_serial)}"
+            scope[name] = native.compiled_graph((origins["root"],) * 2, marker.sites)
+            enter, guard = _like(function, f"_layerprof_run = _layerprof.enter_graph({name})\ntry: pass\nfinally: _layerprof.leave_graph(_layerprof_run)")
+            vars(guard)["body"] = body
+            function.body = [enter, guard]
+            code = _code_named(compile(ast.Module([function], []), scope["__file__"], "exec", dont_inherit=True), function.name)
+            changes.append((scope[function.name] if holder is function else vars(scope[vars(holder)["name"]])[function.name], code))
+    if any(matcher.by_kernel.values()):
+        raise LookupError("a kernel's call was not found in the generated code")
+    scope["_layerprof"] = native
+    for function, code in changes:
+        # Older versions give one module to all models whose code is the same.
+        if function is call:
+            call = types.FunctionType(code, scope, function.__name__)
+        else:
+            function.__code__ = code
+    return call

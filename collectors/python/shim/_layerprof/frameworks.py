@@ -1,0 +1,72 @@
+"""Tells the native collector where each framework keeps its layers. Whatever describes a tensor must be written in C."""
+
+from __future__ import annotations
+
+import sys
+from operator import attrgetter, methodcaller
+
+from . import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+DTYPES = "bool int8 uint8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
+
+
+def record_layers(layer_class: Any, **description: object) -> None:
+    """The keywords are the fields of Framework in framework.h."""
+    native.record_layers(layer_class=layer_class, **description)
+    inherited = vars(layer_class).get("__init_subclass__")
+
+    def hook_subclass(cls: type, /, **keywords: object) -> None:
+        if inherited is None:
+            super(layer_class, cls).__init_subclass__(**keywords)
+        else:
+            inherited.__get__(None, cls)(**keywords)
+        native.hook_class(cls)
+
+    layer_class.__init_subclass__ = classmethod(hook_subclass)
+
+
+def attach_paddle(paddle: ModuleType) -> None:
+    native.fact("paddle", str(paddle.__version__))
+    record_layers(
+        paddle.nn.Layer,
+        children="_sub_layers",
+        parameters=["_parameters"],
+        tensors=[(paddle.Tensor, attrgetter("shape"), attrgetter("dtype"))],
+        symbols=[paddle.static.Variable, paddle.pir.Value],
+        dtype_names={getattr(paddle, name): name for name in DTYPES},
+    )
+
+
+def attach_keras(keras: ModuleType) -> None:
+    native.fact("keras", str(keras.__version__))
+    backend, numpy = keras.backend.backend(), sys.modules["numpy"]
+    plain = attrgetter("shape"), attrgetter("dtype")
+    tensors: list[tuple[object, ...]] = [(keras.Variable, attrgetter("_shape"), attrgetter("_dtype")), (numpy.ndarray, *plain)]
+    symbols = [keras.KerasTensor]
+    names: dict[object, str] = {key: name for name in DTYPES for key in (name, numpy.dtype(name))}
+    framework = sys.modules.get(backend)
+    if framework and backend == "tensorflow":
+        eager = framework.__internal__.EagerTensor
+        tensors.append((eager, methodcaller("_shape_tuple"), methodcaller("_datatype_enum")))
+        symbols.append(framework.__internal__.SymbolicTensor)
+        names |= {getattr(framework, name).as_datatype_enum: name for name in DTYPES}
+    elif framework and backend == "torch":
+        tensors.append((framework.Tensor, *plain))
+        names |= {getattr(framework, name): name for name in DTYPES}
+    elif framework and backend == "jax":
+        symbols.append(framework.core.Tracer)
+        native.note("keras_on_jax", "JAX computes after a call has returned, so a layer's time is only that of its dispatch.")
+    record_layers(
+        keras.layers.Layer,
+        children="_layers",
+        parameters=["_trainable_variables", "_non_trainable_variables"],
+        tensors=tensors,
+        symbols=symbols,
+        dtype_names=names,
+        has_operators=backend == "torch",
+    )

@@ -1,0 +1,65 @@
+// What a process knows of each kind of step (one root, with one kind of input, in one mode), from which it chooses how
+// much of the next to record. Any thread may call, and none waits: a race costs at most one step's detail.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "layerprof/event.h"
+#include "file_writer.h"
+
+namespace layerprof::recording {
+
+class StepKind {
+ public:
+  // Before any other call. A forked child starts afresh, and what was skipped is written at exit.
+  static void start(const Destination& destination);
+
+  // `root` is what the key is, less the input. Past a limit, new kinds of a root are all one, whose work varies.
+  static StepKind& of(std::uint64_t key, std::uint64_t root);
+
+  // As recordings name it.
+  std::uint64_t id() const { return (key_.load(std::memory_order_relaxed) >> 36U) + 1; }
+
+  // Its first steps are recorded even between bursts, while any of the budget is left.
+  bool is_new() const;
+
+  // Counts a step. The choice depends on nothing but that count and what steps did, so the ranks of a job make the same.
+  Level next_level();
+
+  // What a recorded step did: hashes of its layers and, in a full one, of its operators.
+  struct Outcome {
+    Level level = Level::full;
+    std::int64_t duration_ns = 0;
+    std::uint64_t layers = 0;
+    std::uint64_t operators = 0;
+    bool has_ranges = false;
+    bool failed = false;
+    bool compiled = false;
+  };
+  void learn(const Outcome& outcome);
+
+  std::int64_t last_duration_ns() const { return duration_ns_.load(std::memory_order_relaxed); }
+  // Whether its layers hold ranges or collectives, which only the framework's callbacks can show.
+  bool has_ranges() const { return has_ranges_.load(std::memory_order_relaxed); }
+
+  void skip(std::int64_t duration_ns);
+  // For all kinds, since the last call.
+  static void write_skipped(FileWriter& file);
+
+ private:
+  void forget();
+
+  std::atomic<std::uint64_t> key_;  // 0 where free
+  std::atomic<std::int64_t> steps_;
+  std::atomic<std::int64_t> full_until_;
+  std::atomic<std::uint64_t> layers_;
+  std::atomic<std::uint64_t> operators_;
+  std::atomic<std::int64_t> duration_ns_;
+  std::atomic<bool> varies_;
+  std::atomic<bool> has_ranges_;
+  std::atomic<std::int64_t> skipped_;
+  std::atomic<std::int64_t> skipped_ns_;
+};
+
+}  // namespace layerprof::recording

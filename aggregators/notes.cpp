@@ -184,7 +184,7 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
                                       count_of(model.left_out_steps, "step")));
   }
   add_sampling_notes(model, survey, add);
-  if (flaw == Flaw::bare && !model.session && model.layers.front().type != session_type) {
+  if (flaw == Flaw::bare && model.layers.front().type == "range") {
     add("steps_bare", "a part of each of its steps was left bare, so its layers' times are wrong. Record with this --step, or --detail full.");
   } else if (flaw == Flaw::bare && std::ranges::count(survey.notes, "session_nodes_lost", &Note::code) == 0) {
     add("steps_bare",

@@ -121,7 +121,7 @@ class Planner {
         const StepEntry& to = step(steps[at + 1]);
         if (survey_.is_paused_between(from, to) || (from.device && to.flaw > Flaw::bare)) continue;
         if (gaps_before[steps[at + 1]] != gaps_before[steps[at]]) continue;
-        if (model_of(steps[at]).session && from.flaw != Flaw::bare && to.flaw == Flaw::bare) continue;  // a profile was written in between
+        if (!from.is_unprofiled && to.is_unprofiled) continue;  // a profile was written in between
         const double others_ns = stepped_before_ns[steps[at + 1]] - stepped_before_ns[steps[at]] - from.duration_ns();
         Gap gap{std::max(static_cast<double>(to.begin_ns - from.end_ns) - others_ns, 0.0)};
         // A host that waits for a GPU spins, and its own steps end earlier.
@@ -154,8 +154,8 @@ class Planner {
     Model& model = planned.model;
     auto warmup = std::min(static_cast<std::size_t>(survey_.options.warmup.value_or(1)), steps.size() - 1);
     // The last step that has layers is not given up for steps that were left bare by chance.
-    const auto has_layers = [&](std::size_t index) { return step(index).detail.level != Level::bare; };
-    if (const auto last = std::find_if(steps.rbegin(), steps.rend(), has_layers); last != steps.rend() && !model.session)
+    const auto has_layers = [&](std::size_t index) { return step(index).detail.level != Level::bare || step(index).is_unprofiled; };
+    if (const auto last = std::find_if(steps.rbegin(), steps.rend(), has_layers); last != steps.rend())
       warmup = std::min<std::size_t>(warmup, steps.rend() - last - 1);
     const Indices after_warmup(steps.begin() + static_cast<std::ptrdiff_t>(warmup), steps.end());
     for (const auto index : std::span(steps).first(warmup)) plan_.roles[index].is_warm_up = true;
@@ -167,7 +167,7 @@ class Planner {
     Indices steady = after_warmup;
     Indices flawed = take_flawed(planned, steps, steady);
     list_times(model, steps, warmup, flawed);
-    if (model.session) take_unprofiled(model, steady, flawed);
+    take_unprofiled(model, steady, flawed);
     const Untimed untimed = take_untimed(steps, flawed);
     model.left_out_steps = std::ssize(flawed);
     model.steps = capped_sum(std::ssize(steady) + model.unprofiled_steps + std::ssize(untimed.bare), untimed.skipped);
@@ -311,15 +311,16 @@ class Planner {
 
   // Those with larger or smaller inputs than any that was profiled did other work, and give no figure.
   void take_unprofiled(Model& model, const Indices& steady, Indices& flawed) const {
+    const auto is_unprofiled = [&](std::size_t index) { return step(index).flaw == Flaw::bare && step(index).is_unprofiled; };
     const auto size = [&](std::size_t index) { return step(index).input_elements; };
     const auto sizes = std::ranges::minmax(steady, {}, size);
     std::vector<double> durations_ns;
     for (const auto index : flawed) {
-      if (step(index).flaw == Flaw::bare && size(sizes.min) <= size(index) && size(index) <= size(sizes.max))
+      if (is_unprofiled(index) && size(sizes.min) <= size(index) && size(index) <= size(sizes.max))
         durations_ns.push_back(step(index).duration_ns());
     }
     model.unprofiled_steps =
-        static_cast<std::int64_t>(std::erase_if(flawed, [&](auto index) { return step(index).flaw == Flaw::bare; }));
+        static_cast<std::int64_t>(std::erase_if(flawed, is_unprofiled));
     const auto kept = middle_indices(durations_ns);
     for (const auto at : kept)
       model.unprofiled_ns = model.unprofiled_ns.value_or(0) + durations_ns[at] / static_cast<double>(kept.size());

@@ -23,6 +23,7 @@ RankRow row_of(const Model& model) {
   for (const auto& layer : model.layers) row.collective_ns += layer.type == collective_type ? layer.duration_ns : 0;
   // Those in a CUDA graph, or from a library of their own, are known only by their kernels.
   if (model.gpu) row.collective_ns = std::max(row.collective_ns, model.gpu->collective_ns);
+  row.collective_ns = std::min(row.collective_ns, row.duration_ns);
   if (!model.between) return row;
   row.between_ns = model.between->duration_ns;
   row.collective_between_ns = 0;

@@ -185,7 +185,8 @@ void StepCutter::emit(std::size_t call, std::span<const Issue> issues, std::span
   step.detail = detail_of(call);
   // A range whose steps were all skipped still only holds steps.
   if (!step_name_ && root.span->kind == SpanKind::range && step.detail.level == Level::bare && step.detail.kind == 0) return;
-  if (std::ranges::any_of(step.calls, [](const Call& each) { return each.span->bare; })) step.detail.level = Level::bare;
+  step.is_unprofiled = std::ranges::any_of(step.calls, [](const Call& each) { return each.span->bare; });
+  if (step.is_unprofiled) step.detail.level = Level::bare;
   if (step.detail.level == Level::bare) step.flaw = Flaw::bare;
   if (const auto usage = state.usage.find(call); usage != state.usage.end()) step.usage = usage->second;
   if (root.inputs) step.input = first_tensor(*root.inputs);

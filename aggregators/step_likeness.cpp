@@ -32,7 +32,7 @@ void StepLikeness::inherit_variants(Survey& survey) {
     if (step.detail.level == Level::full) variants_by_time[call_of(step)][step.begin_ns] = step.variant;
   }
   for (auto& step : survey.steps) {
-    const auto found = step.detail.level == Level::full || survey.sessions.contains(survey.root_of(step).instance)
+    const auto found = step.detail.level == Level::full || step.is_unprofiled
                            ? variants_by_time.end()
                            : variants_by_time.find(call_of(step));
     if (found == variants_by_time.end()) continue;

@@ -166,7 +166,7 @@ class Surveyor {
     result_.steps.push_back({intern(variant_ids_, key, result_.variants, variant),
                              intern(thread_ids_, step.thread, result_.threads, step.thread), step.begin_ns, step.end_ns,
                              step.usage, takes_prompt(variant) && attends_to_past(step.calls), call.begin_ns,
-                             call.end_ns, step.device, step.flaw, step.detail});
+                             call.end_ns, step.device, step.flaw, step.is_unprofiled, step.detail});
     likeness_.see(step, result_.steps.size() - 1);
     if (call.inputs)
       for_each_tensor(*call.inputs,

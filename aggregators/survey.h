@@ -57,6 +57,7 @@ struct StepEntry {
   std::int64_t host_end_ns = 0;
   std::optional<int> device;  // the GPU that ran its longest work
   Flaw flaw = Flaw::none;
+  bool is_unprofiled = false;
   Detail detail;
   double input_elements = 0;  // of all its tensors
   std::size_t pieces = 1;     // that a StepCutter gives it in

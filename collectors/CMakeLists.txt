@@ -165,6 +165,7 @@ ship_files(python/_layerprof
   python/shim/_layerprof/imports.py
   python/shim/_layerprof/inductor.py
   python/shim/_layerprof/kernel_origins.py
+  python/shim/_layerprof/module_paths.py
   python/shim/_layerprof/onnxruntime.py
   python/shim/_layerprof/probe.py
   python/shim/_layerprof/pytorch.py)

@@ -22,3 +22,7 @@ def test_capture_is_unchanged(runner, python):
 
 def test_direct_forward(runner, python):
     torch_checks.check_direct_forward(runner.profile(PROGRAMS / "layers.py", python=python))
+
+
+def test_compiled(runner, python):
+    torch_checks.check_compiled(runner, python)

@@ -21,30 +21,6 @@ def test_capture_is_unchanged(runner):
     torch_checks.check_capture_is_unchanged(runner, sys.executable)
 
 
-def test_compiled_code_has_unknown_flops_and_eager_calls_go_on(runner):
-    source = """
-        class Eager(nn.Sequential): pass
-        class Partly(nn.Sequential):
-            def forward(self, x): return compiled(self[0](x))
-        compiled = torch.compile(lambda x: torch.relu(x) * 2 + 1)
-        model, eager, partly = torch.compile(nn.Sequential(nn.Linear(8, 8), nn.GELU())), Eager(nn.Linear(8, 8)), Partly(nn.Linear(8, 8))
-        with torch.no_grad():
-            for _ in range(3):
-                model(torch.ones(2, 8)), partly(torch.ones(2, 8)), eager(torch.ones(2, 8))
-                compiled(torch.ones(2, 8))
-    """  # noqa: E501
-    report = runner.profile(source, env={"TORCHINDUCTOR_CACHE_DIR": str(runner.folder / "cold")})
-    assert {model["name"].split(":")[0]: calls(model) for model in report["models"]} == {
-        "Torch-Compiled Region": 3,
-        "OptimizedModule": 3,
-        "Partly": 3,
-        "Eager": 3,
-    }
-    assert report.model("Eager")["matmul_flops"] == 256
-    assert report.model("OptimizedModule")["flops"] is None
-    assert [layer["flops"] for layer in report.model("Partly")["layers"]] == [None, 272]
-
-
 def test_bert_compiles_to_one_graph(runner):
     source = """
         import architectures

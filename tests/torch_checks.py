@@ -1,7 +1,11 @@
 """What must hold with every supported torch. Each takes a runner and the Python to profile."""
 
 import json
+import os
+import shutil
 import subprocess
+
+import pytest
 
 from support import PROGRAMS, calls
 
@@ -43,3 +47,36 @@ def check_direct_forward(report):
     assert report.model("DirectRaising")["matmul_flops"] == 256
     assert report.model("DirectRaising")["input_shape"] == [1, 8]
     assert list(report.layers("Pipeline.parts.1")) == ["parts.1", "parts.1.fc"]
+
+
+def check_compiled(runner, python):
+    """Inductor's cache is first filled without the profiler, so the mapping has to be made again, and then kept."""
+    env = {"TORCHINDUCTOR_CACHE_DIR": str(runner.folder / "inductor"), "TORCHINDUCTOR_FX_GRAPH_CACHE": "1"}
+    cache = shutil.copytree(os.environ["LAYERPROF_CACHE"], runner.folder / "cache", ignore=lambda *_: ["inductor"])
+    env["LAYERPROF_CACHE"] = str(cache)
+    command = [python, PROGRAMS / "compiled.py"]
+    bare = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=True).stdout
+    for is_kept in (False, True):
+        report = runner.profile(PROGRAMS / "compiled.py", python=python, env=env)
+        assert set(runner.result.stdout.splitlines()) <= set(bare.splitlines())
+        assert runner.result.stdout.count("output") == 5
+        assert ("generated 0 graphs" in runner.result.stderr) == is_kept
+        assert "error call" in runner.result.stdout
+        product = 2 * 16 * 32 * 32
+        for name, blocks in {"Net": ("blocks.1", "blocks.2"), "Renamed": ("first", "second"), "Regional": "01"}.items():
+            model, layers = report.model(name), report.layers(name)
+            assert (model["compiled"], calls(model)) == (True, 5)
+            assert model["matmul_flops"] == report.model("Eager")["matmul_flops"] == 2 * product
+            for block in blocks:
+                assert (layers[block]["calls"], layers[f"{block}.fc"]["matmul_flops"]) == (1, product)
+                fused = layers[f"{block}.{{norm + add + act}}"]
+                assert (fused["type"], fused["calls"]) == ("fused LayerNorm + add + ReLU", 1)
+                assert (fused["dram_read_bytes"], fused["ops"][0]["name"][:9]) == (4 * (2 * 16 * 32 + 2 * 32), "cpp_fused")
+        function = next(model for model in report["models"] if "function" in model["name"])
+        assert (calls(function), function["input_shape"], function["matmul_flops"]) == (5, [16, 32], product)
+        assert "Block.fc" in [layer["name"] for layer in function["layers"]]
+        dynamic = {model["input_shape"][0]: model["flops"] for model in report["models"] if model["name"] == "Dynamic"}
+        assert dynamic == {rows: pytest.approx(rows * dynamic[16] / 16, rel=0.01) for rows in (16, 24, 40)}
+        again = [(row["name"], row["input_shape"]) for row in report["compilations"] if row["recompilation"]]
+        assert again == [("Dynamic", [24, 32])]
+        assert not report.note("compiled_code_unnamed") + report.note("no_formula") + report.note("collector_failed")

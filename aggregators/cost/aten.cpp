@@ -181,11 +181,28 @@ void add_reductions(Table& table) {
       adaptive_pooling());
 }
 
+// Inductor may fuse an addition into a contraction of oneDNN's. Its operand then comes second, and the weight third.
+Formula with_addend(const Formula& plain, const Formula& fused) {
+  return [=](const Arguments& call) {
+    const Tensor* third = call.optional_tensor(2);
+    return (third && third->shape.size() > 1 ? fused : plain)(call);
+  };
+}
+
+// It is given its weight both packed and as it was, and reads one of them.
+Cost packed_linear(const Arguments& call) {
+  Cost cost = contraction({.weight = 2, .bias = 3})(call);
+  cost.work.read_bytes -= call.tensor(1).bytes();
+  return cost;
+}
+
 void add_contractions(Table& table) {
   constexpr Operands with_weights{.weight = 1, .bias = 2};
+  constexpr Operands after_addend{.weight = 2, .bias = 3, .extra_flops_per_output = 1};
   table.aten("matmul mm bmm mv dot vdot _int_mm _scaled_mm", contraction({}));
   table.aten("linear mkldnn_linear", contraction(with_weights));
-  table.add("mkldnn::", "_linear_pointwise", contraction(with_weights));
+  table.add("mkldnn::", "_linear_pointwise", with_addend(contraction(with_weights), contraction(after_addend)));
+  table.add("mkl::", "_mkl_linear", packed_linear);
   table.aten("addmm?", contraction({.left = 1, .weight = 2, .bias = 0}));
   table.aten("_addmm_activation", contraction({.left = 1, .weight = 2, .bias = 0, .extra_flops_per_output = 1}));
   table.aten("baddbmm? addmv?", contraction({.left = 1, .bias = 0}));
@@ -193,9 +210,8 @@ void add_contractions(Table& table) {
 
   table.aten("conv1d conv2d conv3d _convolution_mode mkldnn_convolution", convolution(with_weights));
   table.aten("convolution _convolution", convolution(with_weights, 6));
-  table.add("mkldnn::", "_convolution_pointwise", convolution(with_weights));
-  // Inductor's, when it freezes a model. An overload with a second operand is told by its arguments.
-  table.add("mkl::", "_mkl_linear", contraction({.weight = 2, .bias = 3}));
+  table.add("mkldnn::", "_convolution_pointwise", with_addend(convolution(with_weights), convolution(after_addend)));
+  table.add("mkldnn::", "_convolution_pointwise_", convolution({.left = 1, .weight = 2, .bias = 3, .extra_flops_per_output = 1}));
   table.add("torchvision::", "deform_conv2d", convolution({.weight = 1, .bias = 4}));
   table.aten("conv_transpose1d conv_transpose2d conv_transpose3d", transposed_convolution(with_weights));
 
@@ -248,6 +264,8 @@ std::string_view aten_backend(std::string_view name) {
       {"aten::mkldnn_rnn_layer", "oneDNN"},
       {"mkldnn::_linear_pointwise", "oneDNN"},
       {"mkldnn::_convolution_pointwise", "oneDNN"},
+      {"mkldnn::_convolution_pointwise_", "oneDNN"},
+      {"mkl::_mkl_linear", "MKL"},
       {"aten::_nnpack_spatial_convolution", "NNPACK"},
       {"aten::_slow_conv2d_forward", "slow_conv2d"},
       {"aten::slow_conv3d_forward", "slow_conv3d"},

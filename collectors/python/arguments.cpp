@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <string_view>
 
 namespace layerprof::python {
@@ -32,9 +33,10 @@ PyObject** variable_slots(const Ref& frame, const Ref& code) {
   return bytes ? words + *bytes / sizeof(void*) - 1 : nullptr;
 }
 
+using GetVariable = PyObject* (*)(PyObject*, PyObject*);
+const auto get_variable = reinterpret_cast<GetVariable>(dlsym(RTLD_DEFAULT, "PyFrame_GetVar"));  // from 3.12
+
 Ref argument(const Ref& frame, const Ref& code, Py_ssize_t position, PyObject* name) {
-  using GetVariable = PyObject* (*)(PyObject*, PyObject*);
-  static const auto get_variable = reinterpret_cast<GetVariable>(dlsym(RTLD_DEFAULT, "PyFrame_GetVar"));  // 3.12
   if (get_variable) return Ref::take(get_variable(frame.get(), name));
 
   static const Name cell_names("co_cellvars");
@@ -74,6 +76,24 @@ Ref self_of(const Ref& frame) {
   if (number_of(code, positional_count()) == 0) return {};
   const Ref names = variable_names(code);
   return names && PyTuple_GetItem(names.get(), 0) == self ? argument(frame, code, 0, self) : Ref();
+}
+
+// Those come after the locals and the cells. From 3.11, a cell that is an argument too has only that one slot.
+Ref enclosed_variable(const Ref& frame, const Name& name) {
+  static const Name free_names("co_freevars");
+  static const Name cell_names("co_cellvars");
+  static const Name contents("cell_contents");
+  const Ref code = code_of(frame);
+  const auto enclosed = code.field(free_names).elements();
+  const auto found = std::ranges::find(enclosed, static_cast<PyObject*>(name), &Ref::get);
+  if (found == enclosed.end()) return {};
+  if (get_variable) return Ref::take(get_variable(frame.get(), name));
+  const auto locals = variable_names(code).elements();
+  auto position = std::ssize(locals) + (found - enclosed.begin());
+  for (const Ref& cell : code.field(cell_names).elements())
+    position += is_python_3_11() && std::ranges::count(locals, cell.get(), &Ref::get) > 0 ? 0 : 1;
+  PyObject** slots = variable_slots(frame, code);
+  return slots ? Ref::share(slots[position]).field(contents) : Ref();
 }
 
 Ref arguments_of(const Ref& frame) {

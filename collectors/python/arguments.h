@@ -15,6 +15,9 @@ bool has_flags(const Ref& code, std::int64_t mask);
 // Empty unless the function's first parameter is called `self`.
 Ref self_of(const Ref& frame);
 
+// A variable that the function has from an enclosing one; empty if it has none of that name.
+Ref enclosed_variable(const Ref& frame, const Name& name);
+
 // A dict of the parameters that are still bound, in their order.
 Ref arguments_of(const Ref& frame);
 

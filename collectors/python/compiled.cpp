@@ -35,8 +35,8 @@ struct Graph {
   std::vector<Site> sites;
   // The encoded parts by site, for each layer that has run the graph. Repeated blocks share one.
   struct Named {
-    std::string root;  // empty where that is the layer itself
-    std::vector<std::vector<std::string>> sites;
+    recording::KnownSpan root;  // empty where that is the layer itself
+    std::vector<std::vector<recording::KnownSpan>> sites;
   };
   std::map<std::string, Named, std::less<>> named;
 };
@@ -45,7 +45,7 @@ struct Graph {
 struct Run {
   Ref graph_owner;
   const Graph* graph = nullptr;
-  const Graph::Named* named = nullptr;
+  Graph::Named* named = nullptr;
   std::size_t depth = 0;
   std::array<char, 64> parts{};
   char root = 0;
@@ -87,16 +87,16 @@ PyObject* compiled_graph(PyObject* /*module*/, PyObject* arguments) {
   return hold(std::move(graph));
 }
 
-const Graph::Named& names_under(Graph& graph, const Place& place) {
+Graph::Named& names_under(Graph& graph, const Place& place) {
   const auto [entry, is_new] = graph.named.try_emplace(place.encoded_span());
   Graph::Named& named = entry->second;
   if (!is_new) return named;
   const bool is_own = graph.root.type.empty() || graph.root.type == place.type();
-  if (!is_own) named.root = place.encode_part(graph.root.path, graph.root.type, false);
+  if (!is_own) named.root = recording::KnownSpan(place.encode_part(graph.root.path, graph.root.type, false));
   for (const Site& site : graph.sites) {
     auto& parts = named.sites.emplace_back();
     for (const auto& [path, type, resumed] : site.opened)
-      parts.push_back(place.encode_part(is_own ? path : graph.root.path + '.' + path, type, resumed));
+      parts.emplace_back(place.encode_part(is_own ? path : graph.root.path + '.' + path, type, resumed));
   }
   return named;
 }
@@ -127,7 +127,7 @@ PyObject* enter_graph(PyObject* /*module*/, PyObject* capsule) {
   if (!place) return Py_BuildValue("");
   auto* graph = held_in<Graph>(capsule);
   auto run = std::make_unique<Run>(Run{Ref::share(capsule), graph, &names_under(*graph, *place)});
-  if (!run->named->root.empty()) recorder->begin_part(&run->root, run->named->root);
+  if (!run->named->root.bytes.empty()) recorder->begin_part(&run->root, run->named->root);
   return hold(std::move(run));
 }
 
@@ -146,7 +146,7 @@ PyObject* enter_site(PyObject* /*module*/, PyObject* arguments) {
   return PyBool_FromLong(with_run(PyTuple_GetItem(arguments, 0), [&](Run& run, ThreadRecorder& recorder) {
     const auto index = PyLong_AsSize_t(PyTuple_GetItem(arguments, 1));
     close_parts(run, recorder, run.graph->sites[index].kept, false);
-    for (const auto& span : run.named->sites[index]) {
+    for (auto& span : run.named->sites[index]) {
       if (run.depth < run.parts.size()) recorder.begin_part(&run.parts[run.depth++], span);
     }
     return recorder.takes_operators();
@@ -196,13 +196,8 @@ PyObject* end_compilation(PyObject* /*module*/, PyObject* /*none*/) {
   return Py_BuildValue("");
 }
 
-PyObject* frame_compiled(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* frame = nullptr;
-  PyObject* function = nullptr;
-  int is_opaque = 0;
-  if (PyArg_ParseTuple(arguments, "UUp", &frame, &function, &is_opaque) == 0) return nullptr;
-  name_compiled_frame(Ref::share(frame).text(), Ref::share(function).text());
-  if (is_opaque != 0) pytorch::show_compiled_regions();
+PyObject* show_region(PyObject* /*module*/, PyObject* frame) {
+  pytorch::show_compiled_region(Ref::share(frame).text());
   return Py_BuildValue("");
 }
 
@@ -217,7 +212,7 @@ int add_compiler_functions(PyObject* module) {
                                                 {"end_kernel", end_kernel, METH_O, nullptr},
                                                 {"begin_compilation", guarded<begin_compilation>, METH_NOARGS, nullptr},
                                                 {"end_compilation", guarded<end_compilation>, METH_NOARGS, nullptr},
-                                                {"frame_compiled", guarded<frame_compiled>, METH_VARARGS, nullptr},
+                                                {"show_region", guarded<show_region>, METH_O, nullptr},
                                                 {}}};
   return PyModule_AddFunctions(module, functions.data());
 }

@@ -21,7 +21,7 @@ struct Hooks {
   // The places of running forward() calls, by serial. Here and not in their threads, which may end without the GIL.
   std::unordered_map<std::uint64_t, std::shared_ptr<Place>> forwards;
   std::uint64_t last_serial = 0;
-  std::map<std::string, std::shared_ptr<Place>, std::less<>> functions;  // by compiled frame
+  std::map<std::pair<const void*, std::string>, std::shared_ptr<Place>> functions;  // compiled ones, by code and name
 };
 
 Hooks* hooks = nullptr;  // never freed: Python is gone by the time destructors run
@@ -55,12 +55,13 @@ bool is_fake(const Framework& framework, const Ref& input) {
 }
 
 void begin_outermost(ThreadRecorder& recorder, const void* token, Place& place, const Framework& framework,
-                     const Ref& input, bool is_always_full = false) {
+                     const Ref& input, bool is_forward = false) {
   Encoder inputs;
   encode_tensor(framework, input, inputs);
   begin_gpu_step(place.encoded_span(), inputs.bytes());
+  // Only a later operator can show that a forward() raised, so they are watched whenever it is in no module.
   recorder.begin_step(token, place.encoded_span(), inputs.bytes(),
-                      {&place, place.mode(), framework.has_operators, is_always_full});
+                      {&place, place.mode(), framework.has_operators, is_forward && place.is_leaf(), !is_forward});
   if (is_capturing()) recorder.describe_rest();
   state.wants_outputs = !recorder.muted() && place.wants_outputs(inputs.bytes());
 }
@@ -109,8 +110,7 @@ bool begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
   state.forward_serial = serial;
   state.forward_place = place.get();
   hook_class_of(stack.forward_module);
-  // With no module to call, only its operators can show that it raised.
-  begin_outermost(recorder, place.get(), *place, framework, input, place->is_leaf());
+  begin_outermost(recorder, place.get(), *place, framework, input, true);
   return true;
 }
 
@@ -153,7 +153,7 @@ std::shared_ptr<Place> begin_layer(ThreadRecorder& recorder, const Ref& module, 
   if (recorder.muted()) return nullptr;  // in a forward() that is left bare
   auto* caller = static_cast<Place*>(const_cast<void*>(recorder.innermost_layer()));
   auto place = caller->callee(module);
-  recorder.begin(place.get(), SpanKind::layer, place->encoded_span(), std::nullopt);
+  recorder.begin_inner(place.get(), place->known_span());
   return place;
 }
 
@@ -186,15 +186,18 @@ void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outer
 PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
   auto* recorder = state.busy || failed ? nullptr : ThreadRecorder::current();
   if (recorder && is_capturing()) guarded(*recorder, [&] { recorder->describe_rest(); });
-  if (!recorder || (recorder->muted() && !(state.forward_place && recorder->is_innermost(state.forward_place))))
+  if (!recorder || is_deaf(*recorder))
     return hooks->slot.call_original(module, positional, keywords);
 
   const bool outermost = !recorder->innermost_layer();
+  const bool may_be_in_forward = outermost || is_directly_in_forward(*recorder);
   std::shared_ptr<Place> place;
   guarded(*recorder, [&] {
     place = begin_layer(*recorder, Ref::share(module), positional, keywords);
     if (!place) recorder->mute(module);
   });
+  const bool is_in_forward = may_be_in_forward && state.forward_place;
+  if (is_in_forward) recorder->rest_operators();
   PyObject* result = hooks->slot.call_original(module, positional, keywords);
   // Asked again, since the call may have forked.
   recorder = ThreadRecorder::existing();
@@ -202,9 +205,8 @@ PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords
     guarded(*recorder, [&] {
       end_layer(*recorder, place ? static_cast<void*>(place.get()) : module, place && outermost, module, result);
     });
-  } else {
-    recording::StepKeeper::turn_operators_on();
   }
+  if (!recorder || is_in_forward) recording::StepKeeper::turn_operators_on();
   if (outermost && !state.forward_place) end_gpu_step();
   return result;
 }
@@ -222,27 +224,6 @@ void record_layers(const Framework& framework) {
   hook_class(framework.layer_class);
 }
 
-const Place* innermost_place(const ThreadRecorder& recorder) {
-  return static_cast<const Place*>(recorder.innermost_layer());
-}
-
-void name_compiled_frame(const std::string& frame, const std::string& function) {
-  if (hooks && !hooks->functions.contains(frame)) hooks->functions[frame] = Place::of_function(function);
-}
-
-void begin_compiled_step(ThreadRecorder& recorder, const void* token, std::string_view frame) {
-  if (!hooks || failed || state.busy) return;
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  guarded(recorder, [&] {
-    name_compiled_frame(std::string(frame), "compiled function");
-    const Framework& framework = *std::ranges::find(Framework::all(), true, &Framework::has_operators);
-    // The caller is Dynamo's wrapper, which has the function's arguments as its own.
-    const Ref input = find_input(framework, {}, arguments_of(Ref::share(reinterpret_cast<PyObject*>(PyEval_GetFrame()))));
-    begin_outermost(recorder, token, *hooks->functions.find(frame)->second, framework, input);
-  });
-  PyGILState_Release(gil);
-}
-
 void hook_class(const Ref& type) {
   if (hooks) hooks->slot.hook_with_subclasses(type);
 }
@@ -250,6 +231,32 @@ void hook_class(const Ref& type) {
 void hook_class_of(const Ref& module) {
   const Ref type = Ref::share(reinterpret_cast<PyObject*>(Py_TYPE(module.get())));
   if (!hooks->slot.is_hooked(type)) hook_class(type);
+}
+
+const Place* innermost_place(const ThreadRecorder& recorder) {
+  return static_cast<const Place*>(recorder.innermost_layer());
+}
+
+void begin_compiled_step(ThreadRecorder& recorder, const void* token) {
+  static const Name wrapped("fn");
+  static const Name code("__code__");
+  static const Name name("__name__");
+  if (!hooks || failed || state.busy) return;
+  guarded(recorder, [&] {
+    // The caller is Dynamo's wrapper, which has the function's arguments as its own.
+    const Ref wrapper = Ref::share(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+    const Ref function = enclosed_variable(wrapper, wrapped);
+    const bool is_plain = function && (function.type_name() == "function" || function.type_name() == "method");
+    const std::string title = is_plain ? function.attribute(name).text() : "compiled function";
+    auto& place = hooks->functions[{is_plain ? function.attribute(code).get() : nullptr, title}];
+    if (!place) place = Place::of_function(title);
+    const Framework& framework = *std::ranges::find(Framework::all(), true, &Framework::has_operators);
+    begin_outermost(recorder, token, *place, framework, find_input(framework, {}, arguments_of(wrapper)));
+  });
+}
+
+bool is_deaf(const ThreadRecorder& recorder) {
+  return recorder.muted() && !(state.forward_place && recorder.is_innermost(state.forward_place));
 }
 
 bool notice_operator(ThreadRecorder& recorder) {

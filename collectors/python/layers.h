@@ -21,9 +21,11 @@ void hook_class_of(const Ref& module);
 // Null outside all layers.
 const Place* innermost_place(const recording::ThreadRecorder& recorder);
 
-// A compiled function that is called outside all layers is a step. `frame` is Dynamo's number for it.
-void name_compiled_frame(const std::string& frame, const std::string& function);
-void begin_compiled_step(recording::ThreadRecorder& recorder, const void* token, std::string_view frame);
+// A compiled function that is called outside all layers is a step.
+void begin_compiled_step(recording::ThreadRecorder& recorder, const void* token);
+
+// Whether the thread is muted, and nothing that it calls can change that. Needs no GIL.
+bool is_deaf(const recording::ThreadRecorder& recorder);
 
 // For an operator or range that no operator encloses; the GIL may be held or not. Opens a layer if the thread
 // is in a `model.forward(x)`, which passes through no hook. Returns false if a tracer is running the model.

@@ -31,17 +31,27 @@ std::string encoded(const Span& span) {
 
 }  // namespace
 
-std::shared_ptr<Place> Places::find(const Ref& module) const {
-  const auto found = by_module_.find(module.get());
-  return found != by_module_.end() && found->second->is_of(module) ? found->second : nullptr;
+std::shared_ptr<Place> Places::find(const Ref& module) {
+  if (next_ >= entries_.size()) next_ = 0;
+  if (entries_.empty() || entries_[next_].first != module.get()) {
+    const auto found = by_module_.find(module.get());
+    if (found == by_module_.end()) return nullptr;
+    next_ = found->second;
+  }
+  const auto& place = entries_[next_++].second;
+  return place->is_of(module) ? place : nullptr;
 }
 
 std::shared_ptr<Place> Places::add(const Ref& module, std::shared_ptr<Place> place) {
-  if (by_module_.size() >= sweep_at_) {
-    std::erase_if(by_module_, [](const auto& entry) { return entry.second->expired(); });
-    sweep_at_ = std::max(sweep_at_, 2 * by_module_.size());
+  if (entries_.size() >= sweep_at_) {
+    std::erase_if(entries_, [](const auto& entry) { return entry.second->expired(); });
+    by_module_.clear();
+    for (const auto& [known, its_place] : entries_) by_module_.emplace(known, by_module_.size());
+    sweep_at_ = std::max(sweep_at_, 2 * entries_.size());
   }
-  return by_module_[module.get()] = std::move(place);
+  const auto [entry, is_new] = by_module_.try_emplace(module.get(), entries_.size());
+  if (is_new) entries_.emplace_back(module.get(), nullptr);
+  return entries_[entry->second].second = std::move(place);
 }
 
 Place::Place(const Ref& module, Span span)
@@ -56,7 +66,7 @@ Place::Place(const Ref& module, Span span)
   // `nn.Softmax()(x)` makes a module for each call, and those are all one model.
   static std::int64_t instances = 0;
   if (span_.owner.empty() && (!holders_.empty() || span_.parameters != 0)) span_.instance = ++instances;
-  encoded_span_ = encoded(span_);
+  known_span_ = recording::KnownSpan(encoded(span_));
 }
 
 std::shared_ptr<Place> Place::of_root(const Ref& module) {

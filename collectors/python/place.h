@@ -13,6 +13,7 @@
 
 #include "layerprof/event.h"
 #include "tensors.h"
+#include "recording/span_writer.h"
 
 namespace layerprof::python {
 
@@ -21,11 +22,14 @@ class Place;
 // Places by module. A module's address may be reused once it is freed, so each hit is checked.
 class Places {
  public:
-  std::shared_ptr<Place> find(const Ref& module) const;
+  std::shared_ptr<Place> find(const Ref& module);
   std::shared_ptr<Place> add(const Ref& module, std::shared_ptr<Place> place);
 
  private:
-  std::unordered_map<PyObject*, std::shared_ptr<Place>> by_module_;
+  // In the order of first calls, which is most often that of the next ones.
+  std::vector<std::pair<PyObject*, std::shared_ptr<Place>>> entries_;
+  std::size_t next_ = 0;
+  std::unordered_map<PyObject*, std::size_t> by_module_;
   std::size_t sweep_at_ = 64;
 };
 
@@ -42,9 +46,10 @@ class Place : public std::enable_shared_from_this<Place> {
   std::shared_ptr<Place> callee(const Ref& module);
   bool holds(const Ref& module);
 
-  bool is_of(const Ref& module) const { return weak_module_.call().get() == module.get(); }
+  bool is_of(const Ref& module) const { return weak_module_.referent() == module.get(); }
   bool expired() const { return weak_module_.call().is_none(); }
-  const std::string& encoded_span() const { return encoded_span_; }
+  const std::string& encoded_span() const { return known_span_.bytes; }
+  recording::KnownSpan& known_span() { return known_span_; }
 
   const std::string& type() const { return span_.type; }
   bool is_leaf() const { return holders_.empty(); }
@@ -68,12 +73,13 @@ class Place : public std::enable_shared_from_this<Place> {
   std::optional<std::string> path_to(const Ref& module);
   std::string below(const std::string& relative_path) const;
 
+  // What each call reads comes first.
   Ref weak_module_;
+  recording::KnownSpan known_span_;
+  Places callees_;
   Ref weak_weighted_;  // the first layer in it that has parameters
   Span span_;
-  std::string encoded_span_;
   std::weak_ptr<Place> caller_;
-  Places callees_;
   std::unordered_map<PyObject*, Holder> holders_;  // of each module inside this one, by the shortest path
   std::unordered_set<void*> stray_types_;          // of callees that it did not hold when last indexed
   std::unordered_map<std::size_t, int> calls_by_input_;

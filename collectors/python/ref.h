@@ -69,6 +69,8 @@ class Ref {
   }
   // Calling it gives the object, or None once that is gone.
   Ref weak() const { return object_ ? take(PyWeakref_NewRef(object_, nullptr)) : Ref(); }
+  // Of such a reference, only to be compared.
+  const PyObject* referent() const { return object_ ? PyWeakref_GetObject(object_) : nullptr; }
   Ref call() const { return object_ ? take(PyObject_CallObject(object_, nullptr)) : Ref(); }
 
   Ref call(const Ref& argument) const {

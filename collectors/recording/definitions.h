@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -35,7 +36,7 @@ class Definitions {
     if (const auto found = ids_.find(definition); found != ids_.end()) return found->second;
     if (ids_.size() == max_definitions) {
       ids_.clear();
-      ++generation_;
+      generation_ = new_generation();
     }
     const auto id = static_cast<std::uint32_t>(ids_.size() + 1);
     ids_.emplace(definition, id);
@@ -43,7 +44,7 @@ class Definitions {
     return id;
   }
 
-  // From 1. Ids hold while it stays the same.
+  // From 1, and no two tables of a process share one. Ids hold while it stays the same.
   std::uint32_t generation() const { return generation_; }
 
  private:
@@ -51,8 +52,13 @@ class Definitions {
     using is_transparent = void;
   };
 
+  static std::uint32_t new_generation() {
+    static std::atomic<std::uint32_t> last;
+    return ++last;
+  }
+
   RecordType type_;
-  std::uint32_t generation_ = 1;
+  std::uint32_t generation_ = new_generation();
   std::unordered_map<std::string, std::uint32_t, Hash, std::equal_to<>> ids_;
 };
 

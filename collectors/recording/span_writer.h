@@ -16,12 +16,30 @@ void encode_span(Encoder& out, SpanKind kind, std::string_view name);
 // Of what either of those gave.
 std::string_view name_in(std::string_view span);
 
+// An encoded span that remembers its id. Between two calls of a layer the framework empties the caches, so each line of
+// memory that a look-up would read costs more than all the rest. One thread at a time may use it.
+struct KnownSpan {
+  explicit KnownSpan(std::string encoded = {}) : hash(std::hash<std::string>()(encoded)), bytes(std::move(encoded)) {}
+
+  std::uint32_t id = 0;
+  std::uint32_t generation = 0;
+  std::uint64_t hash;
+  std::string bytes;
+};
+
 class SpanWriter {
  public:
   explicit SpanWriter(FileWriter& file) : file_(file) {}
 
   // These take what is encoded, and give an id that holds until the next call of the same.
   std::uint32_t define_span(std::string_view span) { return spans_.id_of(span, file_); }
+  std::uint32_t define_span(KnownSpan& span) {
+    if (span.generation != spans_.generation()) [[unlikely]] {
+      span.id = define_span(span.bytes);
+      span.generation = spans_.generation();
+    }
+    return span.id;
+  }
   std::uint32_t define_values(std::optional<std::string_view> values) {
     return values && values->size() <= max_record_bytes / 2 ? values_.id_of(*values, file_) : 0;
   }

@@ -60,12 +60,17 @@ const Turn& StepKeeper::begin(std::string_view span, std::string_view inputs, co
   follows_recorded_step_ = !turn.is_skipped;
   level_ = turn.is_skipped ? Level::bare : choose(*turn.kind, traits.is_always_full, is_named);
   turn.is_skipped &= !ends_burst;
-  outcome_ = {level_};
+  outcome_ = {.level = level_, .layers = 1};  // 0 would be unknown
   // With no operators to tell of, a full step is one of layers.
-  turn.detail.level = level_ = std::max(level_, traits.has_operators ? Level::full : Level::layers);
-  if (operators && (level_ == Level::bare || (level_ == Level::layers && !turn.kind->has_ranges())))
-    operators->turn_off();
+  turn.detail.level = level_ = std::max(level_, operators ? Level::full : Level::layers);
+  has_operators_ = operators != nullptr;
+  if (traits.rests_operators) rest_operators();
   return turn;
+}
+
+void StepKeeper::rest_operators() const {
+  if (has_operators_ && (level_ == Level::bare || (level_ == Level::layers && !turn_->kind->has_ranges())))
+    operator_switch.load()->turn_off();
 }
 
 void StepKeeper::end(std::int64_t duration_ns, std::int64_t end_ns, bool failed) {

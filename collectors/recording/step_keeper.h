@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "schedule.h"
 #include "step_kinds.h"
 
 namespace layerprof::recording {
@@ -23,6 +24,7 @@ struct StepTraits {
   std::uint64_t mode = 0;  // as above, for the model's own settings
   bool has_operators = true;
   bool is_always_full = false;
+  bool rests_operators = true;  // from its start
 };
 
 // A step, or a range that may be one.
@@ -54,7 +56,11 @@ class StepKeeper {
   // The rest of the open step is recorded in full. Gives its Turn as it was.
   Turn describe_rest();
 
+  // Turns their callbacks off, if the open step has no use for them.
+  void rest_operators() const;
+
   void see(SpanKind kind, std::string_view span, std::string_view inputs);
+  void see_layer(std::uint64_t hash) { outcome_.layers = scrambled(outcome_.layers + hash); }
   void see_range() { outcome_.has_ranges = true; }
   void see_compilation() { outcome_.compiled = true; }
 
@@ -69,6 +75,7 @@ class StepKeeper {
   std::optional<Turn> turn_;
   Level level_ = Level::full;
   StepKind::Outcome outcome_;
+  bool has_operators_ = false;
   bool follows_recorded_step_ = false;
   std::int64_t range_steps_ = 0;
   std::int64_t ranges_of_steps_ = 0;  // in a row, each with several

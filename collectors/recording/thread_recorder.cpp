@@ -166,14 +166,15 @@ void ThreadRecorder::describe_rest() {
   writer_.write(Detail{Level::full, 1, before.detail.kind, true});
 }
 
-void ThreadRecorder::begin_part(Token token, std::string_view span) {
+void ThreadRecorder::open_inner(Token token, Token layer, KnownSpan& span) {
   if (muted()) return;
-  const Token layer = innermost_layer();
-  begin(token, SpanKind::layer, span, std::nullopt);
-  open_.back().layer = layer;
+  steps_.see_layer(span.hash);
+  open_.push_back({.token = token, .layer = layer, .kind = SpanKind::layer, .written = true});
+  const auto span_id = writer_.define_span(span);
+  writer_.begin(clock_.now_ns(), span_id, 0);
 }
 
-void ThreadRecorder::begin_exchange(Token token, std::string_view span) {
+void ThreadRecorder::begin_exchange(Token token, KnownSpan span) {
   steps_.see_range();
   begin_part(token, span);
 }

@@ -31,12 +31,15 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   void begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
   // For an outermost layer of a framework, of which the StepKeeper decides how much to record.
   void begin_step(Token token, std::string_view span, std::string_view inputs, const StepTraits& traits);
-  // For a part of a layer that is no module's call, and so never the innermost_layer().
-  void begin_part(Token token, std::string_view span);
-  // The same, for one that only the framework's callbacks show.
-  void begin_exchange(Token token, std::string_view span);
+  // For a layer inside another.
+  void begin_inner(Token token, KnownSpan& span) { open_inner(token, token, span); }
+  // The same for one that is no module's call, and so never the innermost_layer().
+  void begin_part(Token token, KnownSpan& span) { open_inner(token, innermost_layer(), span); }
+  // For a part that only the framework's callbacks show.
+  void begin_exchange(Token token, KnownSpan span);
   // Whatever was chosen for the open step, as while it captures a CUDA graph.
   void describe_rest();
+  void rest_operators() const { steps_.rest_operators(); }
   // Drops every span that begins before end(token).
   void mute(Token token);
   // Does nothing for a token that is not open.
@@ -92,6 +95,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   };
 
   void open(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
+  void open_inner(Token token, Token layer, KnownSpan& span);
   void open_step(Token token, SpanKind kind, std::string_view span, std::string_view inputs, const StepTraits& traits);
   void write_begin(std::string_view span, std::optional<std::string_view> inputs);
   bool is_named_step(std::string_view name) const;

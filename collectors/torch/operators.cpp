@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <set>
 #include <cerrno>
 #include <new>
 #include <stdexcept>
@@ -20,7 +21,7 @@ using recording::ThreadRecorder;
 
 std::atomic<bool> recording_operators = false;
 
-std::atomic<bool> shows_compiled_regions = false;
+auto& shown_frames = *new std::set<std::string, std::less<>>;  // never freed, and guarded by the GIL
 // Not torch.get_num_threads(), which also sets up the thread's pools, earlier than the program would have.
 int (*openmp_threads)() = nullptr;
 
@@ -47,7 +48,7 @@ void begin_exchange(ThreadRecorder& recorder, const void* token, bool resumed) {
   if (!recorder.innermost_layer() || recorder.in_op()) return;
   recording::Encoder span;
   recording::encode_span(span, {.kind = SpanKind::range, .name = last_collective.data(), .type = std::string(collective_type), .resumed = resumed});
-  recorder.begin_exchange(token, span.bytes());
+  recorder.begin_exchange(token, recording::KnownSpan(std::string(span.bytes())));
 }
 
 // "c10d::allreduce_" is "allreduce".
@@ -72,13 +73,15 @@ bool admit(const void* token, const char* name, Role role, bool (*in_worker)()) 
   if (!ThreadRecorder::existing() && (in_worker() || !ThreadRecorder::current())) return false;
   bool admitted = false;
   with_recorder([&](ThreadRecorder& recorder) {
-    if (recorder.muted() || (role == Role::incidental && recorder.in_op())) return;
+    if (python::is_deaf(recorder) || (role == Role::incidental && recorder.in_op())) return;
     if (!recorder.in_op() && !((recorder.innermost_layer() || !in_worker()) && python::notice_operator(recorder)))
       return recorder.mute(token);
+    if (recorder.muted()) return recorder.mute(token);
     if (role == Role::collective) begin_collective(recorder, layer_token(token), name);
     if (role == Role::compiled_region) {
-      if (!recorder.innermost_layer()) python::begin_compiled_step(recorder, layer_token(token), frame_in(name));
-      if (!shows_compiled_regions) return;
+      // Python's evaluation of a frame opens it, so the GIL is held.
+      if (!recorder.innermost_layer()) python::begin_compiled_step(recorder, layer_token(token));
+      if (!shown_frames.contains(frame_in(name))) return;
     }
     admitted = role == Role::range || recorder.takes_operators();
   });
@@ -161,7 +164,7 @@ void record_operators(const char* probe_library) {
   recording::StepKeeper::use(&with_threads);
 }
 
-void show_compiled_regions() { shows_compiled_regions = true; }
+void show_compiled_region(const std::string& frame) { shown_frames.insert({frame, ""}); }
 
 void begin_wait(const void* token) {
   with_recorder([&](ThreadRecorder& recorder) {

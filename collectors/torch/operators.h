@@ -1,6 +1,8 @@
 // The extension's side of recording PyTorch's operators and allocations.
 #pragma once
 
+#include <string>
+
 namespace layerprof::pytorch {
 
 // Records each step's thread count, from the OpenMP that the loaded `torch_library` uses.
@@ -9,8 +11,8 @@ void watch_threads(const char* torch_library);
 // Loads and starts a compiled probe. Throws std::runtime_error with the cause.
 void record_operators(const char* probe_library);
 
-// From now on, since some hold work that nothing else shows.
-void show_compiled_regions();
+// Records the regions of a frame, by Dynamo's number for it, since they hold work that nothing else shows. Needs the GIL.
+void show_compiled_region(const std::string& frame);
 
 // Around the wait for a collective.
 void begin_wait(const void* token);

@@ -2,15 +2,21 @@
 // program's own torch, and hands all that it sees to the extension.
 #include <ATen/Parallel.h>
 #include <ATen/core/function_schema.h>
-#include <ATen/autocast_mode.h>
 #include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <pthread.h>
 
 #include <string_view>
 
 #include "probe_host.h"
 #include "probe_values.h"
+
+// Its header would add half to the time that this file takes to compile.
+namespace at::autocast {
+TORCH_API ScalarType get_autocast_dtype(DeviceType device);
+}
 
 namespace layerprof::pytorch {
 namespace {
@@ -160,7 +166,7 @@ void turn_on() {
 
 // Autocast and inference mode are among the dispatch keys.
 std::uint64_t mode() {
-  const auto keys = c10::impl::tls_local_dispatch_key_set();
+  auto keys = c10::impl::tls_local_dispatch_key_set();
   std::uint64_t mode = 31 * keys.included_.raw_repr() + keys.excluded_.raw_repr();
   for (const auto device : {at::kCPU, at::kCUDA})
     mode = 31 * mode + static_cast<std::uint64_t>(at::autocast::get_autocast_dtype(device));

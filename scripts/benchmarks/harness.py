@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,13 @@ LAYERPROF = os.environ.get("LAYERPROF", str(HERE.parents[1] / "build" / "bin" / 
 # Otherwise glibc gives memory back to the system or not by the luck of each process's heap, which moves a step more
 # than any profiler does.
 STEADY_HEAP = "export MALLOC_TRIM_THRESHOLD_=1073741824 MALLOC_MMAP_THRESHOLD_=33554432"
+
+# From a small process, since a child starts with its parent's peak.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Worker:
@@ -54,22 +61,26 @@ class Worker:
         """The report's costliest model, if it was profiled."""
         self.process.communicate()
         report = Path(self.folder.name, "report.json")
-        model = json.loads(report.read_text())["models"][0] if report.exists() else None
+        self.model = json.loads(report.read_text())["models"][0] if report.exists() else None
         self.folder.cleanup()
-        return model
+        return self.model
 
 
-def alternate(workers: Sequence[Worker], rounds: int, steps: int) -> list[list[float]]:
-    """Each worker's median step in each round."""
+def alternate(workers: Sequence[Worker], rounds: int, steps: int, average: Callable[[list[float]], float] = statistics.median) -> list[list[float]]:
+    """Each worker's average step in each round."""
     for worker in workers:
         worker.step(3)
     medians: list[list[float]] = [[] for _ in workers]
     for turn in range(rounds):
         for index in range(len(workers))[:: 1 if turn % 2 else -1]:
-            medians[index].append(statistics.median(workers[index].step(steps)))
+            medians[index].append(average(workers[index].step(steps)))
     for worker in workers:
         worker.finish()
     return medians
+
+
+def peak_bytes(command: Sequence[str]) -> int:
+    return 1024 * int(subprocess.run([sys.executable, "-S", "-c", PEAK, *command], check=True, capture_output=True).stdout)
 
 
 def ratio_text(times: Sequence[float], baseline: Sequence[float], digits: int = 2) -> str:

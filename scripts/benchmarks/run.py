@@ -1,4 +1,4 @@
-"""The figures of docs/benchmarks.md. With no argument it runs them all, in about an hour."""
+"""The figures of docs/benchmarks.md. With no argument it runs them all, in about two hours."""
 
 import argparse
 import json
@@ -14,22 +14,8 @@ from architectures import WORKLOADS
 from decisions import faults, gate, page, turns
 from engines import annotations, onnx
 from harness import LAYERPROF, STEADY_HEAP, Worker, alternate, print_table, ratio_text
+from serving import serving
 from traces import traces
-
-
-def overhead(rounds: int) -> None:
-    rows = []
-    for model, steps in (("resnet50", 3), ("tiny-bert", 15)):
-        workers = [
-            Worker([model], shell_prefix=STEADY_HEAP),
-            Worker([model], profiled=True, shell_prefix=STEADY_HEAP),
-            Worker([model, "--torch-profiler"], shell_prefix=STEADY_HEAP),
-        ]
-        bare, ours, theirs = alternate(workers, rounds, steps)
-        rows.append(
-            [model, f"{statistics.median(bare) * 1e3:.1f} ms", ratio_text(ours, bare), ratio_text(theirs, bare)]
-        )
-    print_table(["Model", "Bare step", "layerprof", "torch.profiler"], rows)
 
 
 def accuracy(_rounds: int) -> None:
@@ -99,7 +85,7 @@ def advice(rounds: int) -> None:
 
 def main() -> None:
     functions = (
-        overhead,
+        serving,
         accuracy,
         roofs,
         advice,

@@ -14,15 +14,9 @@ import torch
 from torch.profiler import profile
 
 import architectures
-from harness import LAYERPROF, print_table
+from harness import LAYERPROF, peak_bytes, print_table
 
 GIGABYTE = 10**9
-# From a small process, since a child starts with its parent's peak.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 PARSE = "import json, sys; json.load(open(sys.argv[1]))"
 HTA = (
     "import sys; from hta.trace_analysis import TraceAnalysis as T; "
@@ -63,8 +57,8 @@ def repeat_step(step: str, path: Path, size: int) -> None:
 def measure(*command: str | Path) -> tuple[float, float]:
     """Seconds, and the most memory in bytes."""
     start = time.perf_counter()
-    kibibytes = subprocess.check_output([sys.executable, "-S", "-c", PEAK, *map(str, command)])
-    return time.perf_counter() - start, 1024 * int(kibibytes)
+    memory = peak_bytes([*map(str, command)])
+    return time.perf_counter() - start, memory
 
 
 def traces(rounds: int) -> None:

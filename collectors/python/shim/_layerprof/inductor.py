@@ -6,10 +6,12 @@ generation showed is kept in layerprof's cache, and a graph that lacks it is gen
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import json
 import os
+import re
 import sys
 import threading
 from dataclasses import dataclass
@@ -18,25 +20,27 @@ from types import ModuleType
 from typing import Any
 
 from . import call_sites, kernel_origins, native
+from .module_paths import Namer
 
-# These run PyTorch's own operators.
-PLAIN_BACKENDS = ("eager", "aot_eager", "cudagraphs")
+# What these run is PyTorch's own operators, or Inductor's code.
+KNOWN_BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor")
 
 
 @dataclass
 class Frame:
     """The Python frame that is being compiled."""
 
-    namer: kernel_origins.Namer
+    namer: Namer
     key: str = ""  # Inductor's own is the same for models that differ only in their names
-    is_followed: bool | None = None
+    is_followed: bool = False
+    hides_work: bool = False
 
 
 _current = threading.local()
 
 
 def _frame() -> Frame:
-    return getattr(_current, "frame", None) or Frame(kernel_origins.Namer({}, []))
+    return getattr(_current, "frame", None) or Frame(Namer({}, []))
 
 
 def _wrap(owner: Any, name: str, replacement: Any) -> None:
@@ -46,7 +50,7 @@ def _wrap(owner: Any, name: str, replacement: Any) -> None:
 
 
 def _give_up(error: Exception) -> None:
-    _frame().is_followed = False
+    _frame().hides_work = True
     native.note("compiled_code_unnamed", f"Some code of torch.compile's has no layers, flops or bytes: {error!r}.")
 
 
@@ -54,46 +58,56 @@ def _compile_frame(compile_graph: Any, output: Any, graph_module: Any, *rest: An
     outer, frame = getattr(_current, "frame", None), _frame()
     try:
         nodes = list(graph_module.graph.nodes)
-        namer = kernel_origins.Namer({"L": output.local_scope, "G": output.global_scope}, nodes)
+        namer = Namer({"L": output.local_scope, "G": output.global_scope}, nodes)
         named = repr([namer.root, *((node.name, namer.modules_of(node)) for node in nodes)])
         frame = Frame(namer, hashlib.sha256(named.encode()).hexdigest()[:16])
     except Exception as error:
+        frame.hides_work = True
         _give_up(error)
     _current.frame = frame
     try:
-        return compile_graph(output, graph_module, *rest, **keywords)
+        compiled = compile_graph(output, graph_module, *rest, **keywords)
     finally:
         _current.frame = outer
-        backend = str(getattr(output.compiler_fn, "compiler_name", getattr(output.compiler_fn, "__name__", "")))
-        number = str(sys.modules["torch._guards"].CompileContext.current_compile_id()).rpartition("/")[0]
-        is_opaque = not (frame.is_followed or backend.startswith(PLAIN_BACKENDS))
-        native.frame_compiled(number, str(output.co_fields["co_name"]), is_opaque)
+    backend = str(getattr(output.compiler_fn, "compiler_name", getattr(output.compiler_fn, "__name__", "")))
+    if frame.hides_work or not (frame.is_followed or backend.startswith(KNOWN_BACKENDS)):
+        number = str(sys.modules["torch._guards"].CompileContext.current_compile_id())
+        native.show_region(number.rpartition("/")[0])
+    return compiled
 
 
-def _origins_file(code_key: str) -> Path:
-    version = hashlib.sha256(Path(kernel_origins.__file__).read_bytes()).hexdigest()[:8]
-    return Path(os.environ["LAYERPROF_CACHE"], "inductor", f"{code_key}-{_frame().key}-{version}.json")
+def _origins_file(call: Any) -> Path:
+    """By the code without its comments, which number the compilations of a process."""
+    key = hashlib.sha256(_frame().key.encode())
+    for file in (kernel_origins.__file__, call.__globals__["__file__"]):
+        key.update(re.sub(rb"(?m)^\s*#.*", b"", Path(file).read_bytes()))
+    return Path(os.environ["LAYERPROF_CACHE"], "inductor", f"{key.hexdigest()[:32]}.json")
 
 
 def _follow(call: Any, origins: Any) -> Any:
-    followed, frame = call_sites.instrument(call, origins), _frame()
-    frame.is_followed = frame.is_followed is not False
-    return followed
+    _frame().is_followed = True
+    return call_sites.instrument(call, origins)
+
+
+def _check(post_compile: Any, graph: Any, *rest: Any, **keywords: Any) -> Any:
+    """A graph may also come from another process, or from a bundle."""
+    _frame().hides_work |= "_layerprof" not in getattr(graph.current_callable, "__globals__", ())
+    return post_compile(graph, *rest, **keywords)
 
 
 def _generate(compile_to_module: Any, lowering: Any, *rest: Any, **keywords: Any) -> Any:
     if lowering.cpp_wrapper or getattr(lowering, "fx_wrapper", False):
+        _frame().hides_work = True
         return compile_to_module(lowering, *rest, **keywords)
     with kernel_origins.watching() as calls:
         module = compile_to_module(lowering, *rest, **keywords)
     try:
         origins = kernel_origins.describe(calls, _frame().namer)
         module.call = _follow(module.call, origins)
-        file = _origins_file(module.key)
-        file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps(origins))  # a torn one fails to parse, and is made again
-    except OSError:
-        pass  # It is only generated again.
+        file = _origins_file(module.call)
+        with contextlib.suppress(OSError):  # A missing or torn one is made again.
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(json.dumps(origins))
     except Exception as error:
         _give_up(error)
     return module
@@ -102,10 +116,12 @@ def _generate(compile_to_module: Any, lowering: Any, *rest: Any, **keywords: Any
 def _look_up(look_up: Any, *arguments: Any, **keywords: Any) -> Any:
     found = look_up(*arguments, **keywords)
     graph = found[0] if isinstance(found, tuple) else found
-    if graph is None or sys.modules["torch._inductor.config"].cpp_wrapper:
+    config = sys.modules["torch._inductor.config"]
+    if graph is None or config.cpp_wrapper or getattr(config, "fx_wrapper", False):
+        _frame().hides_work |= graph is not None
         return found
     try:
-        origins = json.loads(_origins_file(graph.cache_key).read_text())
+        origins = json.loads(_origins_file(graph.current_callable).read_text())
         graph.current_callable = _follow(graph.current_callable, origins)
     except (OSError, ValueError):
         return (None, *found[1:]) if isinstance(found, tuple) else None
@@ -119,12 +135,16 @@ def follow_frames(output_graph: ModuleType) -> None:
 
 
 def follow_code(_compile_fx: ModuleType) -> None:
-    from torch._inductor import codecache, graph, scheduler
+    from torch._inductor import codecache, graph, pattern_matcher, scheduler
     from torch._inductor.codegen import wrapper
 
     writer = getattr(wrapper, "PythonWrapperCodegen", None) or vars(wrapper)["WrapperCodeGen"]
     _wrap(scheduler.SchedulerNode, "mark_run", kernel_origins.see_node)
     _wrap(scheduler.Scheduler, "codegen_extern_call", kernel_origins.see_external_call)
     _wrap(writer, "generate_kernel_call", kernel_origins.see_kernel_call)
+    for entry in pattern_matcher.PatternEntry.__subclasses__():
+        _wrap(entry, "apply", kernel_origins.see_pattern)
     _wrap(graph.GraphLowering, "compile_to_module", _generate)
     _wrap(codecache.FxGraphCache, "_lookup_graph", _look_up)
+    if hasattr(codecache.CompiledFxGraph, "post_compile"):
+        _wrap(codecache.CompiledFxGraph, "post_compile", _check)

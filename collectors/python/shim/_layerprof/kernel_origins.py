@@ -7,56 +7,28 @@ import contextlib
 import math
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
-PRODUCTS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1}  # the left operand's place
+from .module_paths import Module, Namer
+
+# The place of the left operand, which is after a bias.
+PRODUCTS = dict.fromkeys(("mm", "bmm", "_int_mm", "_scaled_mm", "_linear_pointwise", "_mkl_linear"), 0)
+PRODUCTS |= {"addmm": 1, "baddbmm": 1}
 MAY_MULTIPLY = re.compile(r"mm|conv(?!ert)|attention|linear|matmul")
 REDUCES = re.compile(r"sum|mean|var|amax|amin|argmax|argmin|^max|^min|prod|any|softmax|pool")
 MOVES = re.compile(r"clone|convert_element_type|copy")
-PATH_STEP = re.compile(r"\.([^.\[\](),]+)|\['([^']*)'\]|\[(\d+)\]|, '([^']*)'\)")
 
 
-class Module(NamedTuple):
-    path: str
-    type: str
-    call: str  # tells apart the calls of one module
+class _Gone(NamedTuple):
+    """Stands for a node, which would keep its whole graph alive."""
 
-
-class Namer:
-    """Turns Dynamo's sources, such as `getattr(L['self'].layers, '0')`, into paths from the graph's main variable."""
-
-    def __init__(self, scopes: Mapping[str, Mapping[str, object]], nodes: Sequence[Any]) -> None:
-        sources = (source for node in nodes for source, _ in (node.meta.get("nn_module_stack") or {}).values())
-        variables = collections.Counter(self._split(source)[0] for source in sources)
-        self.main = variables.most_common(1)[0][0] if variables else ("", "")
-        held = scopes.get(self.main[0], {}).get(self.main[1])
-        held = vars(held)["_modules"].get("_orig_mod", held) if isinstance(held, torch.nn.Module) else None
-        self.root = type(held).__name__ if held is not None else ""
-        # By identity where Dynamo tells it, since a slice of a list renumbers its items.
-        self.paths = {str(id(each)): path for path, each in torch.nn.Module.named_modules(held)} if held is not None else {}
-
-    @staticmethod
-    def _split(source: str) -> tuple[tuple[str, str], str]:
-        start = re.search(r"([LG])\['([^']*)'\]", source)
-        return ((start[1], start[2]), source[start.end() :]) if start else (("", ""), f".{source}")
-
-    def modules_of(self, node: Any) -> tuple[Module, ...]:
-        modules = []
-        for key, (source, kind) in (node.meta.get("nn_module_stack") or {}).items():
-            identity, _, call = str(key).partition("@")
-            variable, rest = self._split(source)
-            steps = ["".join(groups) for groups in PATH_STEP.findall(rest)]
-            if identity in self.paths:
-                steps = self.paths[identity].split(".")
-            elif variable[1] != "self" and not (variable == self.main and self.root):
-                steps.insert(0, variable[1])
-            if path := ".".join(step for step in steps if step not in ("", "_modules", "_orig_mod")):
-                modules.append(Module(path, getattr(kind, "__name__", None) or str(kind).rpartition(".")[2], call))
-        return tuple(modules)
+    target: Any
+    meta: dict[str, Any]
 
 
 @dataclass
@@ -75,6 +47,8 @@ class Watch:
 
 
 _current = threading.local()
+# What a pattern was made of, by the contraction that replaced it. That keeps only the module of the last node.
+_matched: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -122,6 +96,16 @@ def see_external_call(write: Any, scheduler: Any, node: Any, *rest: Any, **keywo
         watch.external = None
 
 
+def see_pattern(apply: Any, entry: Any, match: Any, graph: Any, *rest: Any, **keywords: Any) -> Any:
+    before = {node: at for at, node in enumerate(graph.nodes)}
+    nodes = sorted((node for node in match.nodes if node in before and _computes(node)), key=before.__getitem__)
+    result = apply(entry, match, graph, *rest, **keywords)
+    made = [node for node in graph.nodes if node not in before and node.op == "call_function" and _multiplies(node)]
+    if len(made) == 1 and nodes:
+        _matched[made[0]] = [part for node in nodes for part in _matched.get(node, [_Gone(node.target, {key: node.meta[key] for key in ("nn_module_stack", "original_aten") if key in node.meta})])]
+    return result
+
+
 def _name(target: Any) -> str:
     return str(getattr(target, "__name__", target)).partition(".")[0]
 
@@ -130,15 +114,29 @@ def _origins(node: Any) -> list[Any]:
     return sorted(each for each in getattr(node.node, "origins", ()) if each.op == "call_function")
 
 
-def _computed_in(node: Any, external: set[Any]) -> list[Any]:
-    """A node's origins also name what was computed before an external call that it reads."""
+def _computes(node: Any) -> bool:
+    return not getattr(node.target, "is_view", _name(node.target) == "getitem")
+
+
+def _multiplies(node: Any) -> bool:
+    return bool(MAY_MULTIPLY.search(_name(node.target))) or hasattr(node.target, "_inductor_lowering_function")
+
+
+def _computed_in(node: Any, external: set[Any], counted: set[Any]) -> list[Any]:
+    """A node's origins also name what came before a contraction, and the external call that it is made for."""
     origins = _origins(node)
+    products = [each for each in origins if _multiplies(each) and each not in external and each not in counted]
+    if products and node.is_template():
+        return [node.node.origin_node] if node.node.origin_node in products else products[:1]
+    if products:
+        origins = [each for each in origins if each not in external]
     reached = set(origins[-1:])
     for origin in reversed(origins):
-        if origin in reached and origin not in external:
+        if origin in reached and origin not in external and not _multiplies(origin):
             reached.update(origin.all_input_nodes)
     computed = [origin for origin in origins if origin in reached]
-    return [each for each in computed if not getattr(each.target, "is_view", _name(each.target) == "getitem")] or computed[-1:]
+    own = [each for each in computed if _computes(each) and not (each in counted and _multiplies(each))]
+    return own or computed[-1:]
 
 
 def _shape(node: Any) -> list[Any]:
@@ -215,10 +213,10 @@ def describe(calls: Sequence[Call], namer: Namer) -> dict[str, Any]:
     counted: set[Any] = set()
     described = []
     for call in calls:
-        nodes = sorted({origin for node in call.nodes for origin in _computed_in(node, external)}, key=lambda each: each.name)
+        nodes = sorted({origin for node in call.nodes for origin in _computed_in(node, external, counted)}, key=lambda each: each.name)
         nodes = sorted(nodes) if len({node.graph for node in nodes}) == 1 else nodes
         entry = {"kernel": call.kernel, "result": call.nodes[0].node.get_name() if call.is_external else None}
-        entry["modules"] = _place(nodes, namer)
+        entry["modules"] = _place([part for node in nodes for part in _matched.get(node, [node])], namer)
         with contextlib.suppress(LookupError, AttributeError, NotImplementedError):
             if not call.is_external:
                 work = [_flops(node, node in external) for node in nodes if node not in counted]

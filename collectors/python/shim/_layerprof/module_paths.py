@@ -1,0 +1,67 @@
+"""Turns Dynamo's sources of modules, such as `getattr(L['self'].layers, '0')`, into the paths that eager layers have."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+SLICED = re.compile(r"\[slice\((?:None|(\d+)), [^,]+, (?:None|(\d+))\)\]\[(\d+)\]")
+STEP = re.compile(r"\.([^.\[\](),]+)|\['([^']*)'\]|\[(\d+)\]|, '([^']*)'\)")
+
+Steps = tuple[str, ...]
+
+
+class Module(NamedTuple):
+    path: str
+    type: str
+    call: str  # tells apart the calls of one module
+
+
+def _steps_of(source: str) -> Steps:
+    """The first is the scope, L or G."""
+    scope = re.search(r"([LG])\[", source)
+    source = SLICED.sub(lambda at: f".{int(at[1] or 0) + int(at[2] or 1) * int(at[3])}", source if scope else f".{source}")
+    steps = ("".join(groups) for groups in STEP.findall(source.partition("[slice(")[0]))
+    return (scope[1] if scope else "", *(step for step in steps if step not in ("_modules", "_orig_mod")))
+
+
+def _first_module(held: Any, steps: Steps) -> tuple[Steps, str]:
+    """The way to it through dicts and lists, and its class."""
+    for count, step in enumerate(steps, 1):
+        if isinstance(held, dict):
+            held = held.get(step)
+        elif isinstance(held, (tuple, list)) and step.isdigit() and int(step) < len(held):
+            held = held[int(step)]
+        else:
+            break
+        if isinstance(held, torch.nn.Module):
+            return steps[:count], type(vars(held)["_modules"].get("_orig_mod", held)).__name__
+    return (), ""
+
+
+class Namer:
+    """Paths start from the module that most of a graph is in. `root` is its class, or empty if there is none."""
+
+    def __init__(self, scopes: Mapping[str, Mapping[str, object]], nodes: Sequence[Any]) -> None:
+        sources = collections.Counter(source for node in nodes for source, _ in (node.meta.get("nn_module_stack") or {}).values())
+        roots: collections.Counter[tuple[Steps, str]] = collections.Counter()
+        for source, count in sources.items():
+            roots[_first_module(scopes, _steps_of(source))] += count
+        self.start, self.root = roots.most_common(1)[0][0] if roots else ((), "")
+
+    def modules_of(self, node: Any) -> tuple[Module, ...]:
+        """Outermost first. One that its callers do not hold goes by its class."""
+        modules: list[Module] = []
+        holders: dict[Steps, Steps] = {self.start: ()} if self.root else {}
+        for key, (source, kind) in (node.meta.get("nn_module_stack") or {}).items():
+            steps, name = _steps_of(source), getattr(kind, "__name__", None) or str(kind).rpartition(".")[2]
+            holder = max((each for each in holders if steps[: len(each)] == each), key=len, default=None)
+            path = (*(module.path for module in modules[-1:]), name) if holder is None else holders[holder] + steps[len(holder) :]
+            holders[steps] = path
+            if path:
+                modules.append(Module(".".join(path), name, str(key).partition("@")[2]))
+        return tuple(modules)

@@ -1,0 +1,33 @@
+"""One rank of a job on gloo. Rank 1 is slow in one layer, and the other waits for it in an all-reduce."""
+
+import os
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+rank = int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
+dist.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=rank, world_size=2)
+
+
+class Lagging(nn.Module):
+    def forward(self, x):
+        time.sleep(0.02 * rank)
+        return x
+
+
+class Shard(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        dist.all_reduce(y)
+        return y
+
+
+model = nn.Sequential(Lagging(), Shard(8, 8))
+with torch.no_grad():
+    for _ in range(30):
+        model(torch.ones(1, 8))
+        dist.barrier()
+dist.destroy_process_group()

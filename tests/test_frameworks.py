@@ -1,0 +1,67 @@
+"""The layers of Paddle and Keras. CI has Keras on PyTorch; LAYERPROF_TEST_KERAS names a Python that has TensorFlow."""
+
+import os
+import sys
+import textwrap
+
+import pytest
+
+from support import calls
+
+TENSORFLOW = os.environ.get("LAYERPROF_TEST_KERAS")
+
+
+def profile(runner, source, **options):
+    (runner.folder / "program.py").write_text(textwrap.dedent(source))
+    return runner.profile(runner.folder / "program.py", **options)
+
+
+def test_paddle_with_changing_lengths(runner):
+    source = """
+        import paddle
+        from paddle import nn
+        class Bert(nn.Layer):
+            def __init__(self):
+                super().__init__()
+                self.words = nn.Embedding(100, 16)
+                self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32), 2)
+            def forward(self, ids): return self.encoder(self.words(ids))
+        model = Bert()
+        model.eval()
+        for _ in range(20):
+            for length in (4, 9): model(paddle.ones([1, length], "int64"))
+        model.forward(paddle.ones([1, 4], "int64"))
+        print(sum(int(each.numel()) for each in model.parameters()))
+    """
+    report = profile(runner, source)
+    assert {model["label"]: calls(model) for model in report["models"]} == {"Bert (1×4)": 21, "Bert (1×9)": 20}
+    layers = report.layers("Bert (1×9)")
+    query = layers["encoder.layers.1.self_attn.q_proj"]
+    assert (query["type"], query["calls"], query["output_shape"], query["flops"]) == ("Linear", 1, [1, 9, 16], None)
+    assert layers["Bert"]["parameters"] == int(runner.result.stdout)
+    assert report.model("Bert (1×9)")["input_dtype"] == "int64"
+    assert report.note("no_perf") or query["counters"]["task-clock"] > 0
+    assert "Paddle" in report.note("no_operators")
+
+
+@pytest.mark.parametrize("backend", ["torch", "tensorflow"])
+def test_keras(runner, backend):
+    if backend == "tensorflow" and not TENSORFLOW:
+        pytest.skip("LAYERPROF_TEST_KERAS names no Python")
+    source = """
+        import keras, numpy
+        class Own(keras.Layer):
+            def __init__(self):
+                super().__init__(name="own")
+                self.inner = keras.layers.Dense(8, name="inner")
+            def call(self, x): return self.inner(x) + x
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, name="first"), Own()])
+        for _ in range(12): model(numpy.ones((2, 4), "float32"))
+    """
+    python = TENSORFLOW if backend == "tensorflow" else sys.executable
+    report = profile(runner, source, python=python, env={"KERAS_BACKEND": backend, "KERAS_HOME": str(runner.folder)})
+    model, layers = report.model(), report.layers()
+    assert (calls(model), model["input_shape"], layers["Sequential"]["parameters"]) == (12, [2, 4], 40 + 72)
+    assert list(layers) == ["Sequential", "first", "own", "own.inner"]
+    assert (layers["own.inner"]["type"], layers["own.inner"]["output_shape"]) == ("Dense", [2, 8])
+    assert layers["own.inner"]["matmul_flops"] == (256 if backend == "torch" else None)

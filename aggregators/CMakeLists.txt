@@ -1,5 +1,6 @@
 add_library(layerprof_aggregators STATIC
   aggregate.cpp
+  between_steps.cpp
   compilations.cpp
   cost/aten.cpp
   cost/cost_model.cpp
@@ -17,6 +18,7 @@ add_library(layerprof_aggregators STATIC
   cpu/pursuits.cpp
   cpu/weights.cpp
   cpu/windows.cpp
+  data_flow.cpp
   diff/compare.cpp
   diff/noise.cpp
   diff/rows.cpp
@@ -38,6 +40,7 @@ add_library(layerprof_aggregators STATIC
   gpu/replay.cpp
   gpu/weaver.cpp
   kinds.cpp
+  labels.cpp
   layer_tree.cpp
   notes.cpp
   operator_findings.cpp

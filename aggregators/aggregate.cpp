@@ -6,14 +6,16 @@
 #include <numeric>
 #include <utility>
 
+#include "compilations.h"
 #include "cpu/findings.h"
 #include "cpu/notes.h"
 #include "cpu/weights.h"
-#include "compilations.h"
 #include "findings.h"
+#include "gap_operators.h"
 #include "gpu/peaks.h"
 #include "gpu/replay.h"
 #include "kinds.h"
+#include "labels.h"
 #include "layer_tree.h"
 #include "layerprof/text.h"
 #include "notes.h"
@@ -28,77 +30,6 @@ namespace layerprof {
 namespace {
 
 constexpr double minor_share = 0.01;
-
-// Sums the operators that run between the steps of each model.
-class GapOperators {
- public:
-  explicit GapOperators(std::size_t models) : totals_ns_(models) {}
-
-  void after_step(const Step& step, const Root& root, const StepRole& role) {
-    last_ends_ns_[step.thread] = step.end_ns;
-    auto& open = open_gaps_[step.thread];
-    std::erase_if(open,
-                  [&](const Gap& gap) { return gap.root->owner == root.owner && gap.root->instance == root.instance; });
-    if (role.gap_in_mean && open.size() < max_open_gaps) open.push_back({&root, role.model});
-  }
-
-  void add(const Step& op) {
-    const Call& call = op.calls.front();
-    // While the GPU is still at a step, the time is that step's.
-    const auto duration_ns =
-        static_cast<double>(call.end_ns - std::clamp(last_ends_ns_[op.thread], call.begin_ns, call.end_ns));
-    for (const Gap& gap : open_gaps_[op.thread]) totals_ns_[gap.model][call.span->name] += duration_ns;
-  }
-
-  const auto& totals_ns(std::size_t model) const { return totals_ns_[model]; }
-
- private:
-  static constexpr std::size_t max_open_gaps = 64;
-
-  struct Gap {
-    const Root* root;
-    std::size_t model;
-  };
-
-  std::map<Thread, std::vector<Gap>> open_gaps_;
-  std::map<Thread, std::int64_t> last_ends_ns_;
-  std::vector<std::map<std::string, double, std::less<>>> totals_ns_;
-};
-
-// Adds to each name what tells it from the models that share it.
-void label_models(std::vector<Model*> models) {
-  const auto extend_ambiguous = [&](auto&& suffix_of) {
-    std::map<std::string, std::set<std::string>> suffixes;
-    for (const auto* model : models) suffixes[model->label].emplace(suffix_of(*model));
-    for (auto* model : models) {
-      if (suffixes[model->label].size() > 1) model->label += suffix_of(*model);
-    }
-  };
-  for (auto* model : models) model->label = model->phase.empty() ? model->name : model->name + ' ' + model->phase;
-  for (auto* model : models)
-    model->label += model->replayed && model->name != gpu::graph_name ? " as a CUDA graph" : "";
-  for (auto* model : models) {
-    if (model->source && !model->source->part.empty() && model->source->part != model->name)
-      model->label += " (" + model->source->part + ')';
-  }
-  extend_ambiguous([](const Model& model) { return model.compiled ? " compiled" : ""; });
-  extend_ambiguous([](const Model& model) {
-    if (model.pooled_shapes > 0) return fmt::format(" ({})", counted(model.pooled_shapes, "other shape"));
-    return model.input ? fmt::format(" ({})", shape_text(model.input->shape)) : "";
-  });
-  extend_ambiguous(
-      [](const Model& model) { return model.input ? fmt::format(" {}", name_of(model.input->dtype)) : ""; });
-  extend_ambiguous([](const Model& model) {
-    return model.input && layout_of(*model.input) == "channels_last" ? " channels_last" : "";
-  });
-  extend_ambiguous(
-      [](const Model& model) { return model.narrow_type ? fmt::format(" in {}", name_of(*model.narrow_type)) : ""; });
-  extend_ambiguous([](const Model& model) { return model.threads ? " on " + counted(*model.threads, "thread") : ""; });
-  std::map<std::pair<std::string, std::optional<int>>, int> seen;  // ranks are merged later
-  for (auto* model : models) {
-    if (const int count = ++seen[{model->label, model->rank}]; count > 1) model->label += fmt::format(" #{}", count);
-  }
-}
 
 // Its one step is the mean of many.
 void count_all_runs(Model& model, Profile& profile) {
@@ -147,7 +78,8 @@ class Aggregator {
   }
 
   Profile finish(std::optional<int> rank) {
-    for (const auto& root : rank ? std::vector<Root>() : survey_.roots) rank = root.rank ? std::min(rank.value_or(*root.rank), *root.rank) : rank;
+    for (const auto& root : rank ? std::vector<Root>() : survey_.roots)
+      rank = root.rank ? std::min(rank.value_or(*root.rank), *root.rank) : rank;
     Profile profile{.facts = survey_.facts, .notes = notes_on_input(survey_)};
     if (survey_.tally.timed_ops > 0) profile.op_time_ns = survey_.tally.op_time_ns;
     profile.kernels = survey_.gpu->index.totals().kernels;
@@ -199,8 +131,8 @@ class Aggregator {
   // Counters are always on, so only those that were asked for make a model of a program with no operators.
   bool is_one_step() const {
     const bool is_watched = survey_.cpu.whole_run() && (!frames_.empty() || survey_.facts.contains("events"));
-    return survey_.steps.empty() && (survey_.outside_ops > 0 || is_watched) && !survey_.options.step && survey_.steps_outside_window == 0 &&
-           survey_.tally.failed_steps + survey_.unfinished_steps == 0;
+    return survey_.steps.empty() && (survey_.outside_ops > 0 || is_watched) && !survey_.options.step &&
+           survey_.steps_outside_window == 0 && survey_.tally.failed_steps + survey_.unfinished_steps == 0;
   }
 
   // For each step. In a program with none, each thread has a partition of its own, from its first operator to its last.
@@ -226,7 +158,8 @@ class Aggregator {
     role.goes_on = ++pieces_ < survey_.steps[next_step_].pieces;
     const cpu::Window* window = windows_.empty() ? nullptr : &windows_[next_step_];
     // Most steps of a long run count for nothing but their own time.
-    if (role.is_warm_up || role.steady_index || role.weight > 0 || role.counters_hold || !step.flows.empty() || step.flaw > Flaw::bare || (window && !window->samples.empty()))
+    if (role.is_warm_up || role.steady_index || role.weight > 0 || role.counters_hold || !step.flows.empty() ||
+        step.flaw > Flaw::bare || (window && !window->samples.empty()))
       trees_[role.model].add_step(step, role, window);
     if (role.goes_on) return;
     pieces_ = 0;
@@ -310,14 +243,16 @@ class Aggregator {
     }
     if (profile.op_time_ns && !model.gpu) *profile.op_time_ns += op_ns * (skipped + plan_.models[index].light_steps);
     if (!model.gpu) return;
-    profile.kernels = capped_sum(profile.kernels, static_cast<std::int64_t>(std::min(std::round(skipped * model.gpu->kernels), 1e18)));
+    profile.kernels = capped_sum(profile.kernels,
+                                 static_cast<std::int64_t>(std::min(std::round(skipped * model.gpu->kernels), 1e18)));
     profile.kernel_time_ns += skipped * model.gpu->kernel_ns;
   }
 
   // Models that take turns in one loop all see the same pause; only the first to ask may report it.
   bool claim_gaps(const PlannedModel& model) {
     const auto overlaps = [&](const PlannedModel* other) {
-      return model.model.rank == other->model.rank && model.first_begin_ns < other->last_end_ns && other->first_begin_ns < model.last_end_ns;
+      return model.model.rank == other->model.rank && model.first_begin_ns < other->last_end_ns &&
+             other->first_begin_ns < model.last_end_ns;
     };
     if (std::any_of(gap_claims_.begin(), gap_claims_.end(), overlaps)) return false;
     gap_claims_.push_back(&model);
@@ -350,10 +285,7 @@ Profile merge_reports(std::vector<Profile> reports) {
       std::ranges::move(more.*list, std::back_inserter(all.*list));
     };
     append(&Profile::models), append(&Profile::findings), append(&Profile::sampled), append(&Profile::notes);
-    for (const auto& peaks : more.peaks) all.add_peaks(peaks);
-    add_known(all.op_time_ns, more.op_time_ns);
-    all.kernels = std::min(all.kernels, max_time_ns / 2) + std::min(more.kernels, max_time_ns / 2);
-    all.kernel_time_ns += more.kernel_time_ns;
+    all.add_totals(more);
     // These are of one run each.
     all.counters.clear(), all.shapes.clear(), all.batches.clear(), all.compilations.clear();
   }
@@ -366,7 +298,8 @@ Profile merge_reports(std::vector<Profile> reports) {
   return all;
 }
 
-Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth, std::optional<int> rank) {
+Profile aggregate(const EventSource& source, const Survey& survey, std::optional<int> max_depth,
+                  std::optional<int> rank) {
   Aggregator aggregator(survey, max_depth);
   aggregator.read(source);
   return aggregator.finish(rank);

@@ -46,7 +46,8 @@ void EvidenceCollector::begin_step(CallTree step, double weight) {
   }
 }
 
-void EvidenceCollector::see(const cost::Piece& piece, std::size_t node, const std::string& layer, bool normalises_other) {
+void EvidenceCollector::see(const cost::Piece& piece, std::size_t node, const std::string& layer,
+                            bool normalises_other) {
   sums_ = &by_node_[node];
   const Call& call = piece.calls.front();
   const Tensor* input = first_tensor(*call.inputs);
@@ -130,7 +131,8 @@ void EvidenceCollector::close_chain() {
   owner->chains.calls += sums.calls;
   owner->chains.duration_ns += sums.duration_ns;
   owner->chains.bytes += passed_bytes;
-  owner->chains.places_ns[first == last ? "in " + *first : fmt::format("from {} to {}", *first, *last)] += sums.duration_ns;
+  owner->chains.places_ns[first == last ? "in " + *first : fmt::format("from {} to {}", *first, *last)] +=
+      sums.duration_ns;
   owner->chain_saving_ns += sums.duration_ns * std::min(passed_bytes / sums.bytes, 1.0);
 }
 
@@ -143,14 +145,17 @@ Evidence EvidenceCollector::evidence(const std::function<std::optional<Divisors>
       mean = {mean.calls + sum.calls / divisors->work, mean.duration_ns + sum.duration_ns / divisors->time,
               mean.bytes + sum.bytes / divisors->work};
     };
-    for (const auto activity : {&Evidence::foldable_norms, &Evidence::planar_convs, &Evidence::planar_pools, &Evidence::relayouts,
-                                &Evidence::streaming, &Evidence::fallback_convs, &Evidence::unfused_attention})
+    for (const auto activity :
+         {&Evidence::foldable_norms, &Evidence::planar_convs, &Evidence::planar_pools, &Evidence::relayouts,
+          &Evidence::streaming, &Evidence::fallback_convs, &Evidence::unfused_attention})
       add_activity(means.*activity, sums.*activity);
     for (const auto activity : {&Evidence::chains, &Evidence::copies}) {
       add_activity(means.*activity, sums.*activity);
-      for (const auto& [place, sum_ns] : (sums.*activity).places_ns) (means.*activity).places_ns[place] += sum_ns / divisors->time;
+      for (const auto& [place, sum_ns] : (sums.*activity).places_ns)
+        (means.*activity).places_ns[place] += sum_ns / divisors->time;
     }
-    for (const auto time : {&Evidence::chain_saving_ns, &Evidence::casts_ns, &Evidence::joins_ns, &Evidence::float64_convs_ns})
+    for (const auto time :
+         {&Evidence::chain_saving_ns, &Evidence::casts_ns, &Evidence::joins_ns, &Evidence::float64_convs_ns})
       means.*time += sums.*time / divisors->time;
     means.freed_bytes += sums.freed_bytes / divisors->work;
     means.largest_allocation_bytes = std::max(means.largest_allocation_bytes, sums.largest_allocation_bytes);

@@ -156,8 +156,9 @@ std::optional<Finding> python_overhead(const Symptoms& symptoms) {
       fmt::format("{} a step take {} each, and {} of the step is Python between them (recording included).",
                   counted(op_calls, "operator"), duration_text(share_of(op_ns, op_calls)),
                   percent_text(python_ns, model.duration_ns));
-  finding.change = "Batch more inputs into a step, or compile the model.";
-  finding.snippet = "model = torch.compile(model)";
+  finding.change = model.compiled ? "Batch more inputs into a step, and mend any graph breaks: TORCH_LOGS=graph_breaks lists them."
+                                  : "Batch more inputs into a step, or compile the model.";
+  if (!model.compiled) finding.snippet = "model = torch.compile(model)";
   return finding;
 }
 

@@ -64,7 +64,9 @@ std::vector<Sequence> find_sequences(const Survey& survey, std::span<const std::
     const bool has_prompt = start > taken && variant(start - 1).root == root &&
                             tokens_of(variant(start - 1)).batch == tokens_of(variant(first)).batch;
     if (has_prompt) --start;
-    const auto follows_prompt = [&] { return start > taken && variant(start - 1).root == root && takes_prompt(variant(start - 1)); };
+    const auto follows_prompt = [&] {
+      return start > taken && variant(start - 1).root == root && takes_prompt(variant(start - 1));
+    };
     while (follows_prompt() && survey.steps[steps[start]].attends_to_past) --start;
     // Only operators tell a later chunk from a prompt of its own.
     const bool is_unclear = follows_prompt() && survey.steps[steps[start]].detail.level != Level::full;

@@ -90,9 +90,12 @@ struct Group {
     if (!kind.gain_ns && on_host) return "it runs on the host";
     if (!kind.gain_ns) return model.source && bytes > 0 && (model.on_cpu || busy_ns > 0) ? rates() : "";
     static const std::map<std::string, std::string> overheads{
-        {"Python", "mostly Python, outside its operators"},  {"host", "mostly outside its operators"},
-        {"dispatch", "too little work in each operator"},    {"launch", "launching its kernels"},
-        {"small kernels", "too little work in each kernel"}, {"transfer", "copies across the bus"},
+        {"Python", "mostly Python, outside its operators"},
+        {"host", "mostly outside its operators"},
+        {"dispatch", "too little work in each operator"},
+        {"launch", "launching its kernels"},
+        {"small kernels", "too little work in each kernel"},
+        {"transfer", "copies across the bus"},
         {"collective", "exchanging data with other ranks, and waiting for them"}};
     const std::string cause = overhead.winner();
     return cause.empty() ? speed() : overheads.at(cause);

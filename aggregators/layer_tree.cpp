@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "data_flow.h"
 #include "kinds.h"
-#include "overhead_cause.h"
 #include "layerprof/kernel_kinds.h"
+#include "overhead_cause.h"
 
 namespace layerprof {
 namespace {
@@ -80,8 +81,9 @@ void LayerTree::add_step(const Step& step, const StepRole& role, const cpu::Wind
   if (nodes_.empty()) add_node(*root.span, std::nullopt);
   on_cpu_ &= !is_on_other_device(step.input);
   if (role.weight > 0) {
-    operators_ &= step.settings.operators && step.detail.level == Level::full &&
-                  std::ranges::none_of(step.calls, [](auto& call) { return call.span->type == session_type && call.size == 1; });
+    operators_ &=
+        step.settings.operators && step.detail.level == Level::full &&
+        std::ranges::none_of(step.calls, [](auto& call) { return call.span->type == session_type && call.size == 1; });
     sees_allocations_ &= step.source ? step.source->allocations : std::ranges::none_of(step.calls, [](auto& call) {
       return (call.span->annotated && !call.span->compiled) || call.span->type == session_type;
     });
@@ -203,7 +205,8 @@ double LayerTree::add_op(CallTree op, std::size_t node, bool priced) {
     on_cpu_ &= !is_on_other_device(first_tensor(*piece.calls.front().inputs));
     evidence_.see(piece, node, layer.sums.name, layer.normalises_other);
   }
-  for (const auto& [name, duration_ns] : bill.uncosted) layer.work.uncosted_ns[std::string(name)] += role_.weight * duration_ns;
+  for (const auto& [name, duration_ns] : bill.uncosted)
+    layer.work.uncosted_ns[std::string(name)] += role_.weight * duration_ns;
   return inner_ns;
 }
 
@@ -235,24 +238,12 @@ void LayerTree::add_time(std::size_t node, double duration_ns) {
 }
 
 void LayerTree::follow_tensors(const Step& step) {
-  std::unordered_map<std::uint64_t, const PlacedFlow*> writers;
-  const auto writer_of = [&](const std::vector<std::uint64_t>& ids, std::size_t at) {
-    const auto found = at < ids.size() ? writers.find(ids[at]) : writers.end();
-    return found == writers.end() ? nullptr : found->second;
-  };
-  const auto node_of = [&](const PlacedFlow& placed) { return placement_.sites[placed.call - step.first_call].node; };
-  const auto name_of = [&](const PlacedFlow& placed) -> const std::string& {
-    return step.calls[placed.call - step.first_call].span->name;
-  };
-  for (const auto& placed : step.flows) {
-    const Flow& flow = placed.flow;
-    for (std::size_t at = 0; at < flow.reads.size(); ++at) {
-      const auto* last = std::max(writer_of(flow.reads, at), writer_of(flow.storages, at), std::less());
-      if (last && node_of(*last) != node_of(placed)) nodes_[node_of(placed)].sources.insert(node_of(*last));
-      if (at == 0 && name_of(placed) == "aten::batch_norm")
-        nodes_[node_of(placed)].normalises_other |= !last || name_of(*last).find("conv") == std::string::npos;
-    }
-    for (const auto id : flow.writes) writers[id] = &placed;
+  for (const auto& [reader, writer, position] : reads_in(step)) {
+    Node& node = nodes_[placement_.sites[reader].node];
+    if (writer && placement_.sites[*writer].node != placement_.sites[reader].node)
+      node.sources.insert(placement_.sites[*writer].node);
+    if (position == 0 && step.calls[reader].span->name == "aten::batch_norm")
+      node.normalises_other |= !writer || step.calls[*writer].span->name.find("conv") == std::string::npos;
   }
 }
 
@@ -300,7 +291,8 @@ Layer LayerTree::finish_layer(std::size_t index, double weight_bytes, std::strin
 
   layer.gflops_per_s = throughput(amounts_of(layer).flops, layer.busy_ns > 0 ? layer.busy_ns : layer.duration_ns);
   if (context_.roofline && (layer.work || counted_demand) && !layer.computes_on_host()) {
-    layer.roof = context_.roofline->roof(counted_demand.value_or(node.work.demand.per_step(divisors.work)), layer, weight_bytes);
+    layer.roof =
+        context_.roofline->roof(counted_demand.value_or(node.work.demand.per_step(divisors.work)), layer, weight_bytes);
   }
   if (layer.roof && layer.roof->bound == Bound::overhead) layer.roof->cause = overhead_cause(layer, replayed_, host);
   return layer;
@@ -351,7 +343,9 @@ void LayerTree::finish(Model& model) const {
   if (model.drift) model.drift->layer = std::ranges::max_element(nodes_, {}, &Node::growth_ns)->sums.name;
   // Where every timed step is full, its figures are its own.
   if (model.sampling && operators_ && full_steps_ < mean_steps_) {
-    model.sampling->work_varies = work_varies_ || std::ranges::any_of(nodes_, [](const Node& node) { return node.work.timed.entries != node.work.described.entries; });
+    model.sampling->work_varies = work_varies_ || std::ranges::any_of(nodes_, [](const Node& node) {
+                                    return node.work.timed.entries != node.work.described.entries;
+                                  });
   }
   finish_totals(model);
   if (context_.cpu) finish_cpu(model);
@@ -401,7 +395,9 @@ void LayerTree::finish_totals(Model& model) const {
 }
 
 Evidence LayerTree::evidence() const {
-  return evidence_.evidence([&](std::size_t node) { return nodes_[node].is_in_mean ? std::optional(divisors_of(nodes_[node])) : std::nullopt; });
+  return evidence_.evidence([&](std::size_t node) {
+    return nodes_[node].is_in_mean ? std::optional(divisors_of(nodes_[node])) : std::nullopt;
+  });
 }
 
 }  // namespace layerprof

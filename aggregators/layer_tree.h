@@ -99,8 +99,8 @@ class LayerTree {
   bool sees_allocations_ = true;  // only PyTorch's
   bool replayed_ = false;
   std::size_t full_steps_ = 0;
-  double step_amount_ = 0;                   // the flops and bytes of the step being added
-  std::map<std::size_t, double> amounts_;    // of the first full step of each variant
+  double step_amount_ = 0;                 // the flops and bytes of the step being added
+  std::map<std::size_t, double> amounts_;  // of the first full step of each variant
   bool work_varies_ = false;
   EvidenceCollector evidence_;
 };

@@ -32,8 +32,11 @@ struct LayerWork {
 
   // So its work follows its calls in the timed steps, and its operators' times its own time in those.
   Divisors divisors(double steps) const {
-    const double work = described.entries > 0 && timed.entries > 0 ? steps * (described.entries / timed.entries) : steps;
-    return {work, described.duration_ns > 0 && timed.duration_ns > 0 ? steps * (described.duration_ns / timed.duration_ns) : work};
+    const double work =
+        described.entries > 0 && timed.entries > 0 ? steps * (described.entries / timed.entries) : steps;
+    return {work, described.duration_ns > 0 && timed.duration_ns > 0
+                      ? steps * (described.duration_ns / timed.duration_ns)
+                      : work};
   }
 };
 

@@ -32,7 +32,10 @@ std::string what_was_seen(const Survey& survey) {
     return fmt::format("Python {} imported torch {}, but called no nn.Module.", fact("python"), fact("torch"));
   }
   if (!fact("keras").empty()) {
-    return fmt::format("Keras {} called no layer eagerly. predict() runs a traced graph: call model(x), or give compile() run_eagerly=True.", fact("keras"));
+    return fmt::format(
+        "Keras {} called no layer eagerly. predict() runs a traced graph: call model(x), or give compile() "
+        "run_eagerly=True.",
+        fact("keras"));
   }
   if (!fact("paddle").empty()) return fmt::format("Paddle {} called no nn.Layer in dynamic mode.", fact("paddle"));
   if (!fact("onnxruntime").empty())
@@ -59,7 +62,8 @@ std::optional<Note> uncosted_note(const Model& model) {
       model.source && model.session ? "`layerprof model` on its file has more to go by." : "Give one with --formula.";
   for (const auto& op : model.uncosted) {
     if (op.name.ends_with("with unknown padding")) advice = "Profile at the optimisation level `extended` to get them.";
-    if (is_compiled_region(op.name)) advice = "Only the Python wrappers of Inductor are followed; profile without torch.compile to get them.";
+    if (is_compiled_region(op.name))
+      advice = "Only the Python wrappers of Inductor are followed; profile without torch.compile to get them.";
   }
   return Note{"no_formula",
               fmt::format("{}: no formula for {}. The layers that run them have unknown flops and bytes{}. {}",
@@ -98,20 +102,28 @@ void add_sampling_notes(const Model& model, const Survey& survey, const Add& add
   if (!model.sampling) return;
   const Sampling& sampled = *model.sampling;
   if (sampled.work_varies) {
-    add("work_sampled", fmt::format("its work differs from step to step, and its flops and bytes are estimated from {}. --detail full gives exact ones.",
+    add("work_sampled", fmt::format("its work differs from step to step, and its flops and bytes are estimated from "
+                                    "{}. --detail full gives exact ones.",
                                     count_of(sampled.full_steps, "step")));
   }
   if (sampled.skipped_steps > 0) {
-    add("steps_thinned", fmt::format("{} of its {} were only counted, {}. Its figures are from {}, spread over the run.",
-                                     count_text(static_cast<double>(sampled.skipped_steps)), count_of(model.steps, "step"),
-                                     survey.facts.contains("thinned") || !model.gpu ? "to keep to --max-size" : "since tracing slows the replay of a CUDA graph",
-                                     count_text(static_cast<double>(sampled.timed_steps))));
+    add("steps_thinned",
+        fmt::format("{} of its {} were only counted, {}. Its figures are from {}, spread over the run.",
+                    count_text(static_cast<double>(sampled.skipped_steps)), count_of(model.steps, "step"),
+                    survey.facts.contains("thinned") || !model.gpu ? "to keep to --max-size"
+                                                                   : "since tracing slows the replay of a CUDA graph",
+                    count_text(static_cast<double>(sampled.timed_steps))));
   }
-  if (sampled.full_steps > 0 || model.session || std::ranges::count(survey.notes, "no_operators", &Note::code) > 0) return;
+  if (sampled.full_steps > 0 || model.session || std::ranges::count(survey.notes, "no_operators", &Note::code) > 0)
+    return;
   if (survey.facts.contains("paddle") || survey.facts.contains("keras")) {
-    add("no_operators", "layerprof sees the layers of Paddle and Keras and not their operators, so flops, bytes and the roofline are unknown.");
+    add("no_operators",
+        "layerprof sees the layers of Paddle and Keras and not their operators, so flops, bytes and the roofline are "
+        "unknown.");
   } else {
-    add("work_sampled", "none of its steps was recorded in full, so its flops and bytes are unknown. Record with this --step, or --detail full.");
+    add("work_sampled",
+        "none of its steps was recorded in full, so its flops and bytes are unknown. Record with this --step, or "
+        "--detail full.");
   }
 }
 
@@ -128,10 +140,13 @@ std::vector<Note> notes_on_input(const Survey& survey) {
   count_note(survey.tally.failed_steps, "failed_steps", "step", "Left out: {} that raised an exception.");
   count_note(survey.unfinished_steps, "unfinished_steps", "step",
              "Left out: {} that had not ended when recording did.");
-  count_note(survey.tally.bare_holders + survey.uncounted_steps, "steps_uncounted", "call",
-             "Not counted: the steps in {} that were only timed. Record with --step, and a larger --max-size, to count all.");
+  count_note(
+      survey.tally.bare_holders + survey.uncounted_steps, "steps_uncounted", "call",
+      "Not counted: the steps in {} that were only timed. Record with --step, and a larger --max-size, to count all.");
   if (survey.steps.empty() && survey.outside_ops > 0 && survey.facts.contains("thinned"))
-    notes.push_back({"steps_thinned", "To keep to --max-size, only some of its operators were recorded; the rest of the time is unattributed."});
+    notes.push_back(
+        {"steps_thinned",
+         "To keep to --max-size, only some of its operators were recorded; the rest of the time is unattributed."});
   count_note(survey.tally.stray_ends, "stray_ends", "end", "Left out: {} with no span open.");
   count_note(survey.tally.backward_times, "backward_times", "event",
              "Time ran backwards at {}; each was moved up to the one before it.");
@@ -179,17 +194,21 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   }
   if (model.gpu) gpu::add_model_notes(model, survey, notes);
   if (model.left_out_steps > 0) {
-    add("steps_left_out", fmt::format("left out of its times: {} that compiled, that counters slowed, that captured a graph, or whose "
-                                      "GPU work was not all traced.",
-                                      count_of(model.left_out_steps, "step")));
+    add("steps_left_out",
+        fmt::format("left out of its times: {} that compiled, that counters slowed, that captured a graph, or whose "
+                    "GPU work was not all traced.",
+                    count_of(model.left_out_steps, "step")));
   }
   add_sampling_notes(model, survey, add);
   if (flaw == Flaw::bare && model.layers.front().type == "range") {
-    add("steps_bare", "a part of each of its steps was left bare, so its layers' times are wrong. Record with this --step, or --detail full.");
-  } else if (flaw == Flaw::bare && std::ranges::count(survey.notes, "session_nodes_lost", &Note::code) == 0) {
     add("steps_bare",
-        survey.options.from_ns ? "ONNX Runtime profiles only a session's first runs, and those came before --delay, so it has times and no layers."
-        : "it ran only after ONNX Runtime's profile had ended, so it has times and no layers. Run this shape first.");
+        "a part of each of its steps was left bare, so its layers' times are wrong. Record with this --step, or "
+        "--detail full.");
+  } else if (flaw == Flaw::bare && std::ranges::count(survey.notes, "session_nodes_lost", &Note::code) == 0) {
+    add("steps_bare", survey.options.from_ns ? "ONNX Runtime profiles only a session's first runs, and those came "
+                                               "before --delay, so it has times and no layers."
+                                             : "it ran only after ONNX Runtime's profile had ended, so it has times "
+                                               "and no layers. Run this shape first.");
   }
   if (flaw != Flaw::bare && !model.session && model.layers.front().type == session_type && !model.known_work) {
     add("session_nodes_lost",

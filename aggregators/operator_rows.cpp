@@ -26,7 +26,8 @@ void OperatorRows::add(CallTree op, const cost::Bill& bill, double duration_ns, 
   Key key{std::vector<Shape>(), main ? main->cost.dtype : first ? first->dtype : DType::unknown};
   // A generated kernel has only a tensor that stands for its type.
   if (call.span->compiled) first = nullptr;
-  if (call.inputs && !call.span->compiled) for_each_tensor(*call.inputs, [&](const Tensor& tensor) { key.first->push_back(tensor.shape); });
+  if (call.inputs && !call.span->compiled)
+    for_each_tensor(*call.inputs, [&](const Tensor& tensor) { key.first->push_back(tensor.shape); });
 
   auto& by_shapes = row_index_[call.span->name];
   if (by_shapes.size() >= max_shapes_per_operator && !by_shapes.contains(key)) key.first.reset();

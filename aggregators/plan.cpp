@@ -5,7 +5,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "generation.h"
+#include "between_steps.h"
 #include "layerprof/text.h"
 #include "statistics.h"
 #include "step_choice.h"
@@ -13,17 +13,11 @@
 namespace layerprof {
 namespace {
 
-using Indices = std::vector<std::size_t>;
-
-// From the end of a step to the next step of its owner on its thread, less the steps of other models in between.
-struct Gap {
-  double duration_ns = 0;
-  std::optional<double> cpu_ns;
-};
+using Indices = StepIndices;
 
 class Planner {
  public:
-  explicit Planner(const Survey& survey) : survey_(survey), gaps_(survey.steps.size()) {
+  explicit Planner(const Survey& survey) : survey_(survey), succession_(follow_owners(survey)) {
     plan_.roles.resize(survey.steps.size());
   }
 
@@ -40,7 +34,7 @@ class Planner {
       by_model[plan_.roles[index].model].push_back(index);
     }
     find_overlaps(by_time);
-    follow_owners();
+    mark_generation(succession_.sequences);
     for (std::size_t model = 0; model < by_model.size(); ++model) measure(plan_.models[model], by_model[model]);
     return std::move(plan_);
   }
@@ -59,7 +53,8 @@ class Planner {
     std::map<std::pair<std::size_t, bool>, Indices> by_root;  // replays apart
     for (std::size_t variant = 0; variant < total_ns.size(); ++variant) {
       total_ns[variant] += survey_.variants[variant].skipped_ns;
-      if (has_steps[variant]) by_root[{survey_.variants[variant].root, survey_.variants[variant].replayed}].push_back(variant);
+      if (has_steps[variant])
+        by_root[{survey_.variants[variant].root, survey_.variants[variant].replayed}].push_back(variant);
     }
     Indices model_of_variant(total_ns.size());
     for (auto& [key, variants] : by_root) {
@@ -99,52 +94,11 @@ class Planner {
     }
   }
 
-  void follow_owners() {
-    std::map<std::tuple<std::size_t, std::string_view, std::int64_t>, Indices> by_owner;
-    std::vector<double> thread_total_ns(survey_.threads.size());
-    std::vector<double> stepped_before_ns;  // on its thread
-    Indices thread_gaps(survey_.threads.size());
-    Indices gaps_before;  // likewise: how often steps were skipped
-    for (std::size_t index = 0; index < survey_.steps.size(); ++index) {
-      const Root& root = survey_.root_of(step(index));
-      // Between two calls of an inner layer lies the rest of the model, which is no pause.
-      if (!root.nested && (!root.source || root.source->timing == Timing::timeline))
-        by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
-      gaps_before.push_back(thread_gaps[step(index).thread] += step(index).detail.follows_gap ? 1 : 0);
-      stepped_before_ns.push_back(thread_total_ns[step(index).thread]);
-      thread_total_ns[step(index).thread] += step(index).duration_ns();
-    }
-    std::vector<Sequence> sequences;
-    for (const auto& [owner, steps] : by_owner) {
-      for (std::size_t at = 0; at + 1 < steps.size(); ++at) {
-        const StepEntry& from = step(steps[at]);
-        const StepEntry& to = step(steps[at + 1]);
-        if (survey_.is_paused_between(from, to) || (from.device && to.flaw > Flaw::bare)) continue;
-        if (gaps_before[steps[at + 1]] != gaps_before[steps[at]]) continue;
-        if (!from.is_unprofiled && to.is_unprofiled) continue;  // a profile was written in between
-        const double others_ns = stepped_before_ns[steps[at + 1]] - stepped_before_ns[steps[at]] - from.duration_ns();
-        Gap gap{std::max(static_cast<double>(to.begin_ns - from.end_ns) - others_ns, 0.0)};
-        // A host that waits for a GPU spins, and its own steps end earlier.
-        if (from.usage && to.usage && !from.device) {
-          gap.cpu_ns = static_cast<double>(to.usage->first.thread_cpu_ns - from.usage->last.thread_cpu_ns) - others_ns;
-        }
-        gaps_[steps[at]] = gap;
-      }
-      for (auto first = steps.begin(); first != steps.end();) {
-        const auto end = std::find_if(first, steps.end(), [&](auto at) { return gaps_before[at] != gaps_before[*first]; });
-        for (auto& sequence : find_sequences(survey_, {first, end})) sequences.push_back(std::move(sequence));
-        first = end;
-      }
-    }
-    mark_generation(sequences);
-  }
-
   void mark_generation(const std::vector<Sequence>& sequences) {
     std::map<std::size_t, std::vector<const Sequence*>> by_decoder;
     for (const auto& sequence : sequences) {
       for (const auto index : sequence.prefill) model_of(index).phase = "prefill";
       for (const auto index : sequence.decode) model_of(index).phase = "decode";
-      gaps_[sequence.decode.back()].reset();  // what follows the last token is no part of making one
       by_decoder[plan_.roles[sequence.decode.front()].model].push_back(&sequence);
     }
     for (const auto& [model, own] : by_decoder) plan_.models[model].model.generation = summarize(own);
@@ -154,7 +108,9 @@ class Planner {
     Model& model = planned.model;
     auto warmup = std::min(static_cast<std::size_t>(survey_.options.warmup.value_or(1)), steps.size() - 1);
     // The last step that has layers is not given up for steps that were left bare by chance.
-    const auto has_layers = [&](std::size_t index) { return step(index).detail.level != Level::bare || step(index).is_unprofiled; };
+    const auto has_layers = [&](std::size_t index) {
+      return step(index).detail.level != Level::bare || step(index).is_unprofiled;
+    };
     if (const auto last = std::find_if(steps.rbegin(), steps.rend(), has_layers); last != steps.rend())
       warmup = std::min<std::size_t>(warmup, steps.rend() - last - 1);
     const Indices after_warmup(steps.begin() + static_cast<std::ptrdiff_t>(warmup), steps.end());
@@ -268,10 +224,10 @@ class Planner {
     const auto add = [&](std::size_t at) {
       const StepEntry& entry = step(steps[at]);
       model.step_times.push_back({static_cast<std::int64_t>(at + 1), entry.duration_ns(),
-                                  at < warmup                  ? StepKind::warm_up
-                                  : !apart.contains(steps[at]) ? StepKind::steady
-                                  : entry.detail.level == Level::bare   ? StepKind::bare
-                                                               : StepKind::left_out});
+                                  at < warmup                         ? StepKind::warm_up
+                                  : !apart.contains(steps[at])        ? StepKind::steady
+                                  : entry.detail.level == Level::bare ? StepKind::bare
+                                                                      : StepKind::left_out});
     };
     if (!model.has_steps()) return;
     const auto stretch = std::max<std::size_t>((steps.size() + max_stretches - 1) / max_stretches, 2);
@@ -298,8 +254,8 @@ class Planner {
   Indices take_flawed(PlannedModel& planned, const Indices& all, Indices& steady) {
     const auto flaw = [&, on_gpu = is_on_gpu(all)](std::size_t index) { return flaw_of(index, on_gpu); };
     for (const auto index : steady) {
-      plan_.roles[index].counters_hold =
-          planned.model.pooled_shapes == 0 && step(index).detail.level != Level::bare && (flaw(index) == Flaw::none || flaw(index) == Flaw::exact);
+      plan_.roles[index].counters_hold = planned.model.pooled_shapes == 0 && step(index).detail.level != Level::bare &&
+                                         (flaw(index) == Flaw::none || flaw(index) == Flaw::exact);
     }
     planned.flaw = flaw(std::ranges::min(steady, {}, flaw));
     const auto rest =
@@ -311,7 +267,9 @@ class Planner {
 
   // Those with larger or smaller inputs than any that was profiled did other work, and give no figure.
   void take_unprofiled(Model& model, const Indices& steady, Indices& flawed) const {
-    const auto is_unprofiled = [&](std::size_t index) { return step(index).flaw == Flaw::bare && step(index).is_unprofiled; };
+    const auto is_unprofiled = [&](std::size_t index) {
+      return step(index).flaw == Flaw::bare && step(index).is_unprofiled;
+    };
     const auto size = [&](std::size_t index) { return step(index).input_elements; };
     const auto sizes = std::ranges::minmax(steady, {}, size);
     std::vector<double> durations_ns;
@@ -319,8 +277,7 @@ class Planner {
       if (is_unprofiled(index) && size(sizes.min) <= size(index) && size(index) <= size(sizes.max))
         durations_ns.push_back(step(index).duration_ns());
     }
-    model.unprofiled_steps =
-        static_cast<std::int64_t>(std::erase_if(flawed, is_unprofiled));
+    model.unprofiled_steps = static_cast<std::int64_t>(std::erase_if(flawed, is_unprofiled));
     const auto kept = middle_indices(durations_ns);
     for (const auto at : kept)
       model.unprofiled_ns = model.unprofiled_ns.value_or(0) + durations_ns[at] / static_cast<double>(kept.size());
@@ -350,32 +307,15 @@ class Planner {
     }
   }
 
-  void measure_gaps(Model& model, const Indices& steady) {
-    Indices followed;
-    std::vector<double> durations_ns;
-    for (const auto index : steady) {
-      if (!gaps_[index]) continue;
-      followed.push_back(index);
-      durations_ns.push_back(gaps_[index]->duration_ns);
-    }
-    if (followed.empty()) return;
-    double total_ns = 0;
-    std::optional<double> cpu_ns = 0;
-    const auto kept = middle_indices(durations_ns);
-    for (const auto at : kept) {
-      plan_.roles[followed[at]].gap_in_mean = true;
-      total_ns += durations_ns[at];
-      add_known(cpu_ns, gaps_[followed[at]]->cpu_ns);
-    }
-    std::sort(durations_ns.begin(), durations_ns.end());
-    BetweenSteps between{std::ssize(kept), total_ns / static_cast<double>(kept.size()), quantile(durations_ns, 0.5)};
-    if (cpu_ns && total_ns > 0) between.busy_share = std::clamp(*cpu_ns / total_ns, 0.0, 1.0);
-    model.between = between;
+  void measure_gaps(Model& model, const Indices& timed) {
+    Indices in_mean;
+    model.between = mean_gap(succession_, timed, in_mean);
+    for (const auto index : in_mean) plan_.roles[index].gap_in_mean = true;
   }
 
   const Survey& survey_;
+  Succession succession_;
   Plan plan_;
-  std::vector<std::optional<Gap>> gaps_;  // after each step
   std::set<std::int64_t> concurrent_pids_;
 };
 

@@ -17,7 +17,7 @@ struct StepRole {
   std::optional<std::size_t> steady_index;  // its place among the steps that the model's times are from
   bool is_warm_up = false;
   bool in_mean = false;
-  double weight = 0;           // for how many steps in the mean it shows the work
+  double weight = 0;  // for how many steps in the mean it shows the work
   std::size_t variant = 0;
   bool gap_in_mean = false;    // the time until the same owner's next step counts towards Model::between
   bool counters_hold = false;  // what a GPU's counters read in it stands for a steady step

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "layerprof/error.h"
 #include "layerprof/text.h"
@@ -36,7 +37,8 @@ RankRow row_of(const Model& model) {
 std::optional<double> variance_of_computing(const Model& model) {
   std::vector<double> blocks_ns(model.layers.front().blocks_ns.size());
   for (const auto& layer : model.layers) {
-    if (layer.type != collective_type) std::ranges::transform(blocks_ns, layer.blocks_ns, blocks_ns.begin(), std::plus());
+    if (layer.type != collective_type)
+      std::ranges::transform(blocks_ns, layer.blocks_ns, blocks_ns.begin(), std::plus());
   }
   return blocks_ns.size() < 2 ? std::nullopt : std::optional(variance_of_mean(blocks_ns));
 }
@@ -47,7 +49,9 @@ class Places {
   std::vector<std::size_t> of(const Model& model) {
     std::vector<std::size_t> places;
     for (const auto& layer : model.layers)
-      places.push_back(ids_.try_emplace({layer.parent ? places[*layer.parent] : 0, layer.name, layer.type}, ids_.size() + 1).first->second);
+      places.push_back(
+          ids_.try_emplace({layer.parent ? places[*layer.parent] : 0, layer.name, layer.type}, ids_.size() + 1)
+              .first->second);
     return places;
   }
 
@@ -60,7 +64,8 @@ void add_skew(Model& shown, const std::vector<Model*>& group) {
   std::map<std::size_t, std::vector<std::pair<double, int>>> times_ns;
   for (const Model* model : group) {
     const auto own = places.of(*model);
-    for (std::size_t at = 0; at < own.size(); ++at) times_ns[own[at]].emplace_back(model->layers[at].duration_ns, *model->rank);
+    for (std::size_t at = 0; at < own.size(); ++at)
+      times_ns[own[at]].emplace_back(model->layers[at].duration_ns, *model->rank);
   }
   const auto own = places.of(shown);
   for (std::size_t at = 0; at < own.size(); ++at) {
@@ -91,7 +96,8 @@ Model merged(std::vector<Model*> group) {
   ranks.excess_ns = slowest->compute_ns() - median_of(others_ns);
   const auto variance = variance_of_computing(shown);
   ranks.is_straggler = variance && !variances.empty() && ranks.excess_ns > min_excess_share * shown.duration_ns &&
-                       ranks.excess_ns > reach_of_interval(shown.layers.front().blocks_ns.size() - 1) * std::sqrt(*variance + median_of(variances));
+                       ranks.excess_ns > reach_of_interval(shown.layers.front().blocks_ns.size() - 1) *
+                                             std::sqrt(*variance + median_of(variances));
   add_skew(shown, group);
   shown.ranks = std::move(ranks);
   return std::move(shown);
@@ -112,9 +118,11 @@ std::vector<std::vector<Model*>> group_models(std::vector<Model>& models) {
     if (has_variants.contains(model.name)) {
       const Tensor input = model.input.value_or(Tensor{});
       key += fmt::format("\n{} {} {} {} {} {} {}", model.phase, model.replayed, model.compiled, model.pooled_shapes > 0,
-                         shape_text(input.shape), name_of(input.dtype), name_of(model.narrow_type.value_or(DType::unknown)));
+                         shape_text(input.shape), name_of(input.dtype),
+                         name_of(model.narrow_type.value_or(DType::unknown)));
     }
-    const auto id = model.rank ? ids.try_emplace({key, ++seen[{key, model.rank}]}, groups.size()).first->second : groups.size();
+    const auto id =
+        model.rank ? ids.try_emplace({key, ++seen[{key, model.rank}]}, groups.size()).first->second : groups.size();
     groups.resize(std::max(groups.size(), id + 1));
     groups[id].push_back(&model);
   }
@@ -135,7 +143,8 @@ std::vector<Note> joined_notes(const std::vector<Profile>& launchers) {
   std::vector<Note> notes;
   for (auto& [note, ranks] : holders) {
     if (ranks.size() < launchers.size() && !ranks.front().empty()) {
-      note.message = fmt::format("Rank {}{}: {}", ranks.front(), ranks.size() > 1 ? fmt::format(" and {} more", ranks.size() - 1) : "", note.message);
+      note.message = fmt::format("Rank {}{}: {}", ranks.front(),
+                                 ranks.size() > 1 ? fmt::format(" and {} more", ranks.size() - 1) : "", note.message);
     }
     notes.push_back(std::move(note));
   }
@@ -144,10 +153,7 @@ std::vector<Note> joined_notes(const std::vector<Profile>& launchers) {
 
 void append(Profile& all, Profile more) {
   std::ranges::move(more.models, std::back_inserter(all.models));
-  for (const auto& peaks : more.peaks) all.add_peaks(peaks);
-  add_known(all.op_time_ns, more.op_time_ns);
-  all.kernels = std::min(all.kernels, max_time_ns / 2) + std::min(more.kernels, max_time_ns / 2);
-  all.kernel_time_ns += more.kernel_time_ns;
+  all.add_totals(more);
   for (auto& counter : all.counters) {
     const auto same = std::ranges::find(more.counters, counter.name, &CounterTotal::name);
     add_known(counter.total, same == more.counters.end() ? std::nullopt : same->total);
@@ -156,7 +162,8 @@ void append(Profile& all, Profile more) {
   const auto first_frame = all.frames.size();
   const auto first_function = all.functions.size();
   std::ranges::move(more.functions, std::back_inserter(all.functions));
-  for (const auto& [function, caller] : more.frames) all.frames.push_back({function + first_function, caller == 0 ? 0 : caller + first_frame});
+  for (const auto& [function, caller] : more.frames)
+    all.frames.push_back({function + first_function, caller == 0 ? 0 : caller + first_frame});
   for (const auto& [frame, cpu_ns] : more.outside_stacks_ns) all.outside_stacks_ns[frame + first_frame] = cpu_ns;
   for (auto& model : std::span(all.models).last(more.models.size())) {
     for (auto& stacks : model.stacks) {
@@ -170,13 +177,16 @@ void append(Profile& all, Profile more) {
 Profile merge_ranks(std::vector<Profile> launchers, std::optional<int> rank) {
   const auto is_wanted = [&](const Model& model) { return !rank || model.rank == rank; };
   if (rank) std::erase_if(launchers, [&](const Profile& each) { return std::ranges::none_of(each.models, is_wanted); });
-  if (launchers.empty()) throw Error(fmt::format("--rank {}: no process of that rank ran a step; `--table ranks` lists them", *rank));
+  if (launchers.empty())
+    throw Error(fmt::format("--rank {}: no process of that rank ran a step; `--table ranks` lists them", *rank));
   auto notes = joined_notes(launchers);
   Profile all = std::move(launchers.front());
   for (Profile& more : std::span(launchers).subspan(1)) append(all, std::move(more));
   all.notes = std::move(notes);
   if (launchers.size() > 1) all.facts.erase("rank");
-  if (std::ranges::none_of(all.models, [](const Model& model) { return model.rank.has_value(); }) && launchers.size() == 1) return all;
+  if (std::ranges::none_of(all.models, [](const Model& model) { return model.rank.has_value(); }) &&
+      launchers.size() == 1)
+    return all;
 
   std::erase_if(all.models, std::not_fn(is_wanted));
   std::vector<Model> models;

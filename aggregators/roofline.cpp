@@ -76,14 +76,16 @@ std::size_t Roofline::level_for(double bytes) const {
 void Roofline::add(const cost::Cost& cost, double weight, Demand& demand) const {
   const Work& work = cost.work;
   if (work.matmul_flops > 0) demand.flops[matmul_type(cost.dtype)] += weight * (work.matmul_flops - cost.masked_flops);
-  if (work.flops > work.matmul_flops) demand.flops[vector_type(cost.dtype)] += weight * (work.flops - work.matmul_flops);
+  if (work.flops > work.matmul_flops)
+    demand.flops[vector_type(cost.dtype)] += weight * (work.flops - work.matmul_flops);
   demand.weight_bytes += weight * cost.weight_bytes;
   const double activation_bytes = work.bytes() - cost.weight_bytes;
   if (activation_bytes <= 0) return;
   auto& traffic = demand.activations[level_for(cost.in_place ? activation_bytes - work.write_bytes : activation_bytes)];
   traffic.read_bytes += weight * (work.read_bytes - cost.weight_bytes);
   traffic.bytes += weight * activation_bytes;
-  demand.cacheable_bytes += weight * std::min(activation_bytes, (cost.in_place ? 2 : 1) * peaks_.gpu_cache_bytes.value_or(0));
+  demand.cacheable_bytes +=
+      weight * std::min(activation_bytes, (cost.in_place ? 2 : 1) * peaks_.gpu_cache_bytes.value_or(0));
 }
 
 std::optional<bool> Roofline::is_memory_bound(const Amounts& amounts, std::optional<DType> dtype) const {

@@ -79,7 +79,9 @@ std::optional<Finding> finding_for(std::span<const ShapeRow> rows,
 std::vector<ShapeRow> shape_rows(const Survey& survey, std::optional<int> rank) {
   std::vector<std::vector<const StepEntry*>> by_variant(survey.variants.size());
   for (const auto& step : survey.steps) {
-    if (survey.variants[step.variant].input && step.flaw <= Flaw::bare && survey.is_of_rank(survey.threads[step.thread].pid, rank)) by_variant[step.variant].push_back(&step);
+    if (survey.variants[step.variant].input && step.flaw <= Flaw::bare &&
+        survey.is_of_rank(survey.threads[step.thread].pid, rank))
+      by_variant[step.variant].push_back(&step);
   }
   std::erase_if(by_variant, [](const auto& steps) { return steps.empty(); });
   for (auto& steps : by_variant) std::ranges::stable_sort(steps, {}, &StepEntry::begin_ns);
@@ -89,8 +91,8 @@ std::vector<ShapeRow> shape_rows(const Survey& survey, std::optional<int> rank) 
   std::vector<ShapeRow> rows;
   for (const auto& steps : by_variant) {
     const Variant& variant = survey.variants[steps.front()->variant];
-    ShapeRow row{survey.roots[variant.root].name, variant.root, *variant.input, capped_sum(std::ssize(steps), variant.skipped_steps),
-                 steps.front()->duration_ns()};
+    ShapeRow row{survey.roots[variant.root].name, variant.root, *variant.input,
+                 capped_sum(std::ssize(steps), variant.skipped_steps), steps.front()->duration_ns()};
     std::vector<double> repeats_ns;
     for (const auto* step : std::span(steps).subspan(1)) repeats_ns.push_back(step->duration_ns());
     std::ranges::sort(repeats_ns);

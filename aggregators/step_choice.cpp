@@ -64,8 +64,8 @@ StepIndices timed_steps(const Survey& survey, const StepIndices& steady, bool wa
     ++(is_full(index) ? own.full : own.light);
   }
   StepIndices timed = steady;
-  std::erase_if(timed,
-                [&](auto index) { return is_full(index) && counts[likeness_of(survey.steps[index])].is_light_enough(); });
+  std::erase_if(
+      timed, [&](auto index) { return is_full(index) && counts[likeness_of(survey.steps[index])].is_light_enough(); });
   return was_thinned ? evenly(survey, timed) : timed;
 }
 
@@ -96,7 +96,8 @@ std::vector<std::optional<std::size_t>> describing_steps(const Survey& survey, c
     const StepIndices& steps = found->second.steps;
     const auto next = std::ranges::lower_bound(steps, step.begin_ns, {}, begin_ns);
     if (next == steps.begin()) return *next;
-    return next == steps.end() || step.begin_ns - begin_ns(next[-1]) <= begin_ns(*next) - step.begin_ns ? next[-1] : *next;
+    return next == steps.end() || step.begin_ns - begin_ns(next[-1]) <= begin_ns(*next) - step.begin_ns ? next[-1]
+                                                                                                        : *next;
   };
   std::vector<std::optional<std::size_t>> describing(timed.size());
   std::ranges::transform(timed, describing.begin(), nearest);
@@ -109,13 +110,15 @@ std::optional<Overhead> overhead_of(const Survey& survey, const StepIndices& ste
   for (const auto index : steady) {
     const StepEntry& step = survey.steps[index];
     // The step that ends a burst is bare because of when it began, which a slow one before it makes likelier.
-    if (step.flaw <= Flaw::bare && step.detail.stride == 1 && step.duration_ns() > 0) alike[likeness_of(step)].push_back(&step);
+    if (step.flaw <= Flaw::bare && step.detail.stride == 1 && step.duration_ns() > 0)
+      alike[likeness_of(step)].push_back(&step);
   }
   std::map<Level, std::vector<double>> log_ratios;
   for (const auto& [likeness, steps] : alike) {
     for (std::size_t at = 1; at + 1 < steps.size(); ++at) {
       const auto [before, own, after] = std::tie(*steps[at - 1], *steps[at], *steps[at + 1]);
-      if (own.detail.level == Level::layers || before.detail.level != Level::layers || after.detail.level != Level::layers)
+      if (own.detail.level == Level::layers || before.detail.level != Level::layers ||
+          after.detail.level != Level::layers)
         continue;
       log_ratios[own.detail.level].push_back(std::log(own.duration_ns()) -
                                              std::log(before.duration_ns() * after.duration_ns()) / 2);
@@ -123,7 +126,8 @@ std::optional<Overhead> overhead_of(const Survey& survey, const StepIndices& ste
   }
   if (log_ratios[Level::bare].size() < min_bare_steps) return std::nullopt;
   const auto is_full = [&](std::size_t index) { return survey.steps[index].detail.level == Level::full; };
-  const double full_share = static_cast<double>(std::ranges::count_if(timed, is_full)) / static_cast<double>(timed.size());
+  const double full_share =
+      static_cast<double>(std::ranges::count_if(timed, is_full)) / static_cast<double>(timed.size());
   if (full_share > 0.1 && log_ratios[Level::full].empty()) return std::nullopt;
   const double full_ratio = log_ratios[Level::full].empty() ? 1 : std::exp(robust_mean(log_ratios[Level::full]).mean);
   const Estimate bare = robust_mean(log_ratios[Level::bare]);
@@ -143,7 +147,8 @@ std::optional<Drift> drift_of(std::span<const double> durations_ns) {
   const auto first = durations_ns.first(tenth);
   const auto last = durations_ns.last(tenth);
   const Drift drift{quantile_of(first, 0.5), quantile_of(last, 0.5)};
-  const bool is_clear = drift.late_ns > min_ratio * drift.early_ns && quantile_of(last, 0.25) > quantile_of(first, 0.75);
+  const bool is_clear =
+      drift.late_ns > min_ratio * drift.early_ns && quantile_of(last, 0.25) > quantile_of(first, 0.75);
   return is_clear ? std::optional(drift) : std::nullopt;
 }
 

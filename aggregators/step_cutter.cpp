@@ -24,13 +24,14 @@ StepCutter::StepCutter(const std::optional<std::string>& step_name, Handlers han
     : step_name_(step_name), handlers_(std::move(handlers)) {}
 
 void StepCutter::operator()(const Event& event) {
-  std::visit(Overloaded{[&](const Thread& thread) { select(thread); },
-                        [&](const Import& source) { add_source(source); }, [&](const Begin& fields) { begin(fields); },
-                        [&](const End& fields) { end(fields); }, [&](const Allocation& fields) { allocate(fields); },
-                        [&](const Release& fields) { release(fields.address); },
-                        [&](const Usage& usage) { sample(usage); }, [&](const Flow& flow) { follow(flow); }, [&](const Detail& detail) { describe(detail); },
-                        [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
-             event);
+  std::visit(
+      Overloaded{[&](const Thread& thread) { select(thread); }, [&](const Import& source) { add_source(source); },
+                 [&](const Begin& fields) { begin(fields); }, [&](const End& fields) { end(fields); },
+                 [&](const Allocation& fields) { allocate(fields); },
+                 [&](const Release& fields) { release(fields.address); }, [&](const Usage& usage) { sample(usage); },
+                 [&](const Flow& flow) { follow(flow); }, [&](const Detail& detail) { describe(detail); },
+                 [&](const Settings& settings) { state_->settings = settings; }, [](const auto& /*other*/) {}},
+      event);
 }
 
 void StepCutter::select(const Thread& thread) {
@@ -184,7 +185,8 @@ void StepCutter::emit(std::size_t call, std::span<const Issue> issues, std::span
   }
   step.detail = detail_of(call);
   // A range whose steps were all skipped still only holds steps.
-  if (!step_name_ && root.span->kind == SpanKind::range && step.detail.level == Level::bare && step.detail.kind == 0) return;
+  if (!step_name_ && root.span->kind == SpanKind::range && step.detail.level == Level::bare && step.detail.kind == 0)
+    return;
   step.is_unprofiled = std::ranges::any_of(step.calls, [](const Call& each) { return each.span->bare; });
   if (step.is_unprofiled) step.detail.level = Level::bare;
   if (step.detail.level == Level::bare) step.flaw = Flaw::bare;

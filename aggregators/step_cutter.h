@@ -85,7 +85,7 @@ struct Step {
   Settings settings;
   std::optional<UsageSpan> usage;
   Detail detail;
-  bool is_unprofiled = false;  // it holds a run after the end of an engine's own profile
+  bool is_unprofiled = false;            // it holds a run after the end of an engine's own profile
   std::shared_ptr<const Import> source;  // null in a recording
   const Tensor* input = nullptr;         // its first tensor, or that of the model that it is a part of
   bool nested = false;                   // inside a layer, as only a named step can be

@@ -15,7 +15,8 @@ void StepLikeness::see(const Step& step, std::size_t index) {
 }
 
 void StepLikeness::add(std::int64_t pid, const Skipped& skipped) {
-  Count& count = skipped.kind != 0 ? skipped_by_kind_[{pid, skipped.kind}] : skipped_by_launch_[{pid, skipped.correlation}];
+  Count& count =
+      skipped.kind != 0 ? skipped_by_kind_[{pid, skipped.kind}] : skipped_by_launch_[{pid, skipped.correlation}];
   count = {capped_sum(count.steps, skipped.steps), count.total_ns + static_cast<double>(skipped.total_ns)};
 }
 
@@ -24,7 +25,8 @@ void StepLikeness::inherit_variants(Survey& survey) {
   using Manner = std::tuple<std::int64_t, std::uint64_t, std::size_t, Shape>;
   const auto call_of = [&](const StepEntry& step) {
     const Variant& variant = survey.variants[step.variant];
-    return Manner{survey.threads[step.thread].pid, step.detail.kind, variant.root, variant.input ? variant.input->shape : Shape{}};
+    return Manner{survey.threads[step.thread].pid, step.detail.kind, variant.root,
+                  variant.input ? variant.input->shape : Shape{}};
   };
   if (std::ranges::all_of(survey.steps, [](const StepEntry& step) { return step.detail.level == Level::full; })) return;
   std::map<Manner, std::map<std::int64_t, std::size_t>> variants_by_time;
@@ -32,9 +34,8 @@ void StepLikeness::inherit_variants(Survey& survey) {
     if (step.detail.level == Level::full) variants_by_time[call_of(step)][step.begin_ns] = step.variant;
   }
   for (auto& step : survey.steps) {
-    const auto found = step.detail.level == Level::full || step.is_unprofiled
-                           ? variants_by_time.end()
-                           : variants_by_time.find(call_of(step));
+    const auto found = step.detail.level == Level::full || step.is_unprofiled ? variants_by_time.end()
+                                                                              : variants_by_time.find(call_of(step));
     if (found == variants_by_time.end()) continue;
     const auto next = found->second.upper_bound(step.begin_ns);
     step.variant = (next == found->second.begin() ? next : std::prev(next))->second;

@@ -1,6 +1,6 @@
-// Tells what the steps that were not recorded in full are steps of. Only operators show a step's precision and whether it
-// is compiled, and a skipped step has nothing but its kind, so each takes its Variant from a full step that was called
-// alike.
+// Tells what the steps that were not recorded in full are steps of. Only operators show a step's precision and whether
+// it is compiled, and a skipped step has nothing but its kind, so each takes its Variant from a full step that was
+// called alike.
 #pragma once
 
 #include <cstdint>

@@ -91,7 +91,8 @@ void StepReader::find_window(Step& step, const gpu::Process& process) {
     // After a pause in tracing, work that was not seen may be ahead of it in the queue.
     constexpr std::int64_t launch_latency_ns = 100'000;
     if (*first_start_ns - first_launch_ns > launch_latency_ns &&
-        process.paused(PauseCause::thinned).overlaps(std::min(last_ends_by_device_ns_[{step.thread, *step.device}], step.begin_ns), step.begin_ns))
+        process.paused(PauseCause::thinned)
+            .overlaps(std::min(last_ends_by_device_ns_[{step.thread, *step.device}], step.begin_ns), step.begin_ns))
       step.begin_ns = *first_start_ns;
     // An inner layer does not wait for the layers before it any more than a step does for the step before.
     if (step.nested) step.begin_ns = std::max(step.begin_ns, step.earlier_work_end_ns);

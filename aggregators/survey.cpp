@@ -67,7 +67,8 @@ class Surveyor {
                    [&](const EngineSession& each) { static_cast<EngineSession&>(session(each.instance)) = each; },
                    [&](const NodeFate& node) { session(node.instance).nodes.push_back(node); },
                    [&](const Note& note) { add_note(note); }, [&](const Options& stored) { adopt(stored); },
-                   [&](const Thread& thread) { pid_ = thread.pid; }, [&](const Rank& each) { result_.ranks[pid_] = each.rank; },
+                   [&](const Thread& thread) { pid_ = thread.pid; },
+                   [&](const Rank& each) { result_.ranks[pid_] = each.rank; },
                    [&](const Skipped& skipped) { likeness_.add(pid_, skipped); },
                    [&](const Compilation& each) { result_.compilations.push_back(each); },
                    [](const auto& /*other*/) {}},
@@ -81,7 +82,8 @@ class Surveyor {
     result_.tally = reader_.cutter().tally();
     result_.unfinished_steps = reader_.cutter().unfinished_steps();
     result_.crossing_ranges = reader_.weaver().crossing_ranges();
-    return !result_.steps.empty() || result_.steps_outside_window > 0 || result_.options.step || result_.tally.failed_steps + result_.unfinished_steps > 0;
+    return !result_.steps.empty() || result_.steps_outside_window > 0 || result_.options.step ||
+           result_.tally.failed_steps + result_.unfinished_steps > 0;
   }
 
   Survey finish() {
@@ -160,8 +162,9 @@ class Surveyor {
                     .compiled = std::ranges::any_of(step.calls, [](const Call& each) { return each.span->compiled; })};
     if (step.input) variant.input = *step.input;
     const Tensor input = variant.input.value_or(Tensor{});
-    const VariantKey key{variant.root, variant.input.has_value(),           input.shape,         input.dtype,
-                         input.device, layout_of(input) == "channels_last", variant.narrow_type, variant.replayed, variant.compiled};
+    const VariantKey key{variant.root,    variant.input.has_value(),           input.shape,         input.dtype,
+                         input.device,    layout_of(input) == "channels_last", variant.narrow_type, variant.replayed,
+                         variant.compiled};
     const Call& call = step.calls.front();
     result_.steps.push_back({intern(variant_ids_, key, result_.variants, variant),
                              intern(thread_ids_, step.thread, result_.threads, step.thread), step.begin_ns, step.end_ns,

@@ -18,9 +18,6 @@
 
 namespace layerprof {
 
-// Of counts from an input, which may be anything up to max_time_ns.
-constexpr std::int64_t capped_sum(std::int64_t a, std::int64_t b) { return a + std::min(b, max_time_ns - a); }
-
 // What is called in a step.
 struct Root {
   std::string name;
@@ -69,8 +66,8 @@ struct Survey {
   Options options;  // those given, over those in the input
   std::vector<Root> roots;
   std::vector<Variant> variants;  // some may have no step
-  std::vector<Thread> threads;   // that ran steps
-  std::vector<StepEntry> steps;  // in the order in which a StepCutter gives them
+  std::vector<Thread> threads;    // that ran steps
+  std::vector<StepEntry> steps;   // in the order in which a StepCutter gives them
   std::map<std::string, std::string> facts;
   std::vector<Peaks> peaks;
   std::map<std::int64_t, std::shared_ptr<Session>> sessions;  // by instance
@@ -92,7 +89,9 @@ struct Survey {
   const Root& root_of(const StepEntry& step) const { return roots[variants[step.variant].root]; }
 
   // True too for a process that has none.
-  bool is_of_rank(std::int64_t pid, std::optional<int> rank) const { return !ranks.contains(pid) || ranks.at(pid) == rank; }
+  bool is_of_rank(std::int64_t pid, std::optional<int> rank) const {
+    return !ranks.contains(pid) || ranks.at(pid) == rank;
+  }
   bool is_in_window(const Step& step) const {
     const auto time_ns = step.calls.front().begin_ns;
     return time_ns >= options.from_ns.value_or(0) && time_ns <= options.until_ns.value_or(max_time_ns);

@@ -168,7 +168,8 @@ ship_files(python/_layerprof
   python/shim/_layerprof/module_paths.py
   python/shim/_layerprof/onnxruntime.py
   python/shim/_layerprof/probe.py
-  python/shim/_layerprof/pytorch.py)
+  python/shim/_layerprof/pytorch.py
+  python/shim/_layerprof/wrapping.py)
 ship_files(probe/torch torch/probe.cpp torch/probe_host.h torch/probe_values.h)
 ship_files(probe/recording recording/encoder.h recording/format.h)
 ship_files(probe/layerprof ../include/layerprof/value.h)

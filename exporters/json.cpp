@@ -156,7 +156,10 @@ Json operator_json(const Operator& op) {
 }
 
 Json skew_json(const Skew& skew) {
-  return {{"min_us", micros(skew.min_ns)}, {"median_us", micros(skew.median_ns)}, {"max_us", micros(skew.max_ns)}, {"slowest_rank", skew.slowest_rank}};
+  return {{"min_us", micros(skew.min_ns)},
+          {"median_us", micros(skew.median_ns)},
+          {"max_us", micros(skew.max_ns)},
+          {"slowest_rank", skew.slowest_rank}};
 }
 
 Json layer_json(const Model& model, const Layer& layer) {
@@ -269,24 +272,39 @@ Json step_json(const StepTime& step) {
 }
 
 Json sampling_json(const Sampling& sampling) {
-  return {{"timed_steps", sampling.timed_steps}, {"full_steps", sampling.full_steps}, {"bare_steps", sampling.bare_steps},
-          {"skipped_steps", sampling.skipped_steps}, {"work_varies", sampling.work_varies},
-          {"overhead_percent", known(sampling.overhead, [](const Overhead& each) { return 100 * (each.ratio - 1); })},
-          {"overhead_margin_percent", known(sampling.overhead, [](const Overhead& each) { return 100 * each.margin; })}};
+  return {
+      {"timed_steps", sampling.timed_steps},
+      {"full_steps", sampling.full_steps},
+      {"bare_steps", sampling.bare_steps},
+      {"skipped_steps", sampling.skipped_steps},
+      {"work_varies", sampling.work_varies},
+      {"overhead_percent", known(sampling.overhead, [](const Overhead& each) { return 100 * (each.ratio - 1); })},
+      {"overhead_margin_percent", known(sampling.overhead, [](const Overhead& each) { return 100 * each.margin; })}};
 }
 
 Json ranks_json(const Ranks& ranks) {
   const auto row_json = [](const RankRow& row) -> Json {
-    return {{"rank", row.rank}, {"input_shape", known(row.input_shape)}, {"threads", known(row.threads)}, {"steps", row.steps},
-            {"duration_us", micros(row.duration_ns)}, {"compute_us", micros(row.compute_ns())}, {"collective_us", micros(row.collective_ns)},
-            {"between_steps_us", known(row.between_ns, micros)}, {"collective_between_steps_us", known(row.collective_between_ns, micros)}};
+    return {{"rank", row.rank},
+            {"input_shape", known(row.input_shape)},
+            {"threads", known(row.threads)},
+            {"steps", row.steps},
+            {"duration_us", micros(row.duration_ns)},
+            {"compute_us", micros(row.compute_ns())},
+            {"collective_us", micros(row.collective_ns)},
+            {"between_steps_us", known(row.between_ns, micros)},
+            {"collective_between_steps_us", known(row.collective_between_ns, micros)}};
   };
-  return {{"straggler", ranks.is_straggler ? Json(ranks.shown) : Json()}, {"excess_us", micros(ranks.excess_ns)}, {"all", each(ranks.rows, row_json)}};
+  return {{"straggler", ranks.is_straggler ? Json(ranks.shown) : Json()},
+          {"excess_us", micros(ranks.excess_ns)},
+          {"all", each(ranks.rows, row_json)}};
 }
 
 Json compilation_json(const CompileRow& row) {
-  return {{"name", words(row.name)}, {"input_shape", known(row.input, [](const Tensor& input) { return input.shape; })},
-          {"recompilation", row.is_again}, {"frames", row.frames}, {"duration_us", micros(row.duration_ns)}};
+  return {{"name", words(row.name)},
+          {"input_shape", known(row.input, [](const Tensor& input) { return input.shape; })},
+          {"recompilation", row.is_again},
+          {"frames", row.frames},
+          {"duration_us", micros(row.duration_ns)}};
 }
 
 Json model_json(const Profile& profile, const Model& model) {

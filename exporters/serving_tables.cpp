@@ -9,14 +9,15 @@ namespace layerprof {
 
 Table ranks_table(const Model& model) {
   Table table{"Ranks",
-              {"rank", "rank_input_shape", "rank_threads", "rank_steps", "rank_duration (us)", "rank_compute_duration (us)",
-               "rank_collective_duration (us)", "rank_between_steps_duration (us)",
+              {"rank", "rank_input_shape", "rank_threads", "rank_steps", "rank_duration (us)",
+               "rank_compute_duration (us)", "rank_collective_duration (us)", "rank_between_steps_duration (us)",
                "rank_collective_between_steps_duration (us)", "rank_straggler"}};
   if (!model.ranks) return table;
   for (const auto& row : model.ranks->rows) {
     table.rows.push_back({Cell::whole(row.rank), Cell::words(row.input_shape ? shape_text(*row.input_shape) : ""),
-                          Cell::whole(row.threads), Cell::whole(static_cast<double>(row.steps)), Cell::micros(row.duration_ns),
-                          Cell::micros(row.compute_ns()), Cell::micros(row.collective_ns), Cell::micros(row.between_ns),
+                          Cell::whole(row.threads), Cell::whole(static_cast<double>(row.steps)),
+                          Cell::micros(row.duration_ns), Cell::micros(row.compute_ns()),
+                          Cell::micros(row.collective_ns), Cell::micros(row.between_ns),
                           Cell::micros(row.collective_between_ns),
                           Cell::flag(model.ranks->is_straggler && row.rank == model.ranks->shown)});
   }
@@ -32,9 +33,12 @@ Table skew_table(const Model& model) {
     if (layer.skew) by_skew.emplace(layer.skew->max_ns - layer.skew->min_ns, &layer);
   }
   for (const auto& [skew_ns, layer] : by_skew) {
-    append(table.rows.emplace_back(layer_cells(model, *layer)),
-           {{layer->type}, Cell::micros(skew_ns), Cell::micros(layer->skew->min_ns), Cell::micros(layer->skew->median_ns),
-            Cell::micros(layer->skew->max_ns), Cell::whole(layer->skew->slowest_rank)});
+    append(table.rows.emplace_back(layer_cells(model, *layer)), {{layer->type},
+                                                                 Cell::micros(skew_ns),
+                                                                 Cell::micros(layer->skew->min_ns),
+                                                                 Cell::micros(layer->skew->median_ns),
+                                                                 Cell::micros(layer->skew->max_ns),
+                                                                 Cell::whole(layer->skew->slowest_rank)});
   }
   return table;
 }
@@ -43,8 +47,10 @@ Table compilations_table(const Profile& profile) {
   Table table{"Compilations", {"model_name", "model_input_shape", "recompilation", "frames", "duration (us)"}};
   for (const auto& row : profile.compilations) {
     table.rows.push_back({{row.name.empty() ? "(outside steps)" : row.name},
-                          Cell::words(row.input ? shape_text(row.input->shape) : ""), Cell::flag(row.is_again),
-                          Cell::whole(row.frames), Cell::micros(row.duration_ns)});
+                          Cell::words(row.input ? shape_text(row.input->shape) : ""),
+                          Cell::flag(row.is_again),
+                          Cell::whole(row.frames),
+                          Cell::micros(row.duration_ns)});
   }
   return table;
 }
@@ -56,11 +62,13 @@ std::string sampling(const Model& model) {
   const Sampling& sampled = *model.sampling;
   std::vector<std::string> sentences;
   if (const auto& overhead = sampled.overhead) {
-    sentences.push_back(fmt::format("Recording changed those steps by {:+.1f}% (± {:.1f}), against {} left bare.", 100 * (overhead->ratio - 1),
-                                    100 * overhead->margin, count_text(static_cast<double>(sampled.bare_steps))));
+    sentences.push_back(fmt::format("Recording changed those steps by {:+.1f}% (± {:.1f}), against {} left bare.",
+                                    100 * (overhead->ratio - 1), 100 * overhead->margin,
+                                    count_text(static_cast<double>(sampled.bare_steps))));
   }
   if (sampled.full_steps > 0 && sampled.full_steps < sampled.timed_steps && !model.session)
-    sentences.push_back(fmt::format("Operators are from {} recorded in full.", counted(static_cast<double>(sampled.full_steps), "step")));
+    sentences.push_back(fmt::format("Operators are from {} recorded in full.",
+                                    counted(static_cast<double>(sampled.full_steps), "step")));
   return fmt::format("{}", fmt::join(sentences, " "));
 }
 
@@ -71,7 +79,8 @@ std::string ranks(const Model& model) {
   if (own == rows.end()) return "";
   std::string text = fmt::format("These are the figures of rank {} of {}, ", shown, rows.size());
   text += fmt::format("{}: it computes for {} a step, {} longer than the others' median",
-                      is_straggler ? "the straggler" : "and none is a straggler", duration_text(own->compute_ns()), duration_text(excess_ns));
+                      is_straggler ? "the straggler" : "and none is a straggler", duration_text(own->compute_ns()),
+                      duration_text(excess_ns));
   const auto lead_ns = [](const Layer& layer) {
     return layer.skew && layer.type != collective_type ? layer.duration_ns - layer.skew->min_ns : 0;
   };

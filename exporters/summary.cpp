@@ -4,8 +4,8 @@
 
 #include "cpu_summary.h"
 #include "layerprof/text.h"
-#include "session_tables.h"
 #include "serving_tables.h"
+#include "session_tables.h"
 
 namespace layerprof::summary {
 namespace {
@@ -45,14 +45,14 @@ std::string latency(const Model& model) {
                            : "The file has one mean step.";
   }
   const auto timed = static_cast<double>(model.profiled_steps());
-  const std::string steps = model.sampling && model.profiled_steps() < model.steps
-                                ? fmt::format("{} of {}", count_text(timed), counted(static_cast<double>(model.steps), "step"))
-                                : counted(timed, "step");
-  std::string text =
-      timed == 1
-          ? (steps == "1 step" ? "One step" : "The time of " + steps)
-          : fmt::format("Mean of {} (median {}, p95 {})", steps,
-                        duration_text(model.spread.median_ns), duration_text(model.spread.p95_ns));
+  const std::string steps =
+      model.sampling && model.profiled_steps() < model.steps
+          ? fmt::format("{} of {}", count_text(timed), counted(static_cast<double>(model.steps), "step"))
+          : counted(timed, "step");
+  std::string text = timed == 1
+                         ? (steps == "1 step" ? "One step" : "The time of " + steps)
+                         : fmt::format("Mean of {} (median {}, p95 {})", steps, duration_text(model.spread.median_ns),
+                                       duration_text(model.spread.p95_ns));
   if (model.warmup_steps > 0) text += fmt::format("; the first, {}, is left out", duration_text(model.first_step_ns));
   if (model.warmup_steps > 1) text += fmt::format(" with {} more", model.warmup_steps - 1);
   if (model.between) text += fmt::format("; {} between steps", duration_text(model.between->duration_ns));
@@ -168,9 +168,9 @@ std::string headline(const Model& model) {
 }
 
 std::vector<std::string> details(const Profile& profile, const Model& model) {
-  std::vector<std::string> lines{gpu_use(model),   setting(profile, model), phases(model),
-                                 optimiser(model), ranks(model), latency(model), sampling(model),          unprofiled(model),
-                                 work(model),      generation(model),       parts(model)};
+  std::vector<std::string> lines{gpu_use(model), setting(profile, model), phases(model),   optimiser(model),
+                                 ranks(model),   latency(model),          sampling(model), unprofiled(model),
+                                 work(model),    generation(model),       parts(model)};
   if (model.is_opaque()) lines.clear();
   if (model.cpu) {
     // The host of a GPU spins while it waits, so its CPU time tells little.

@@ -7,9 +7,9 @@
 #include "export.h"
 #include "gpu_tables.h"
 #include "layerprof/text.h"
+#include "serving_tables.h"
 #include "session_tables.h"
 #include "weights.h"
-#include "serving_tables.h"
 
 namespace layerprof {
 namespace {
@@ -156,7 +156,8 @@ constexpr std::array<WholeRunTable, 6> whole_run_tables{{{"models", models_table
                                                          {"shapes", shapes_table},
                                                          {"totals", counter_totals_table},
                                                          {"batches", batches_table},
-                                                         {"bounds", bounds_table}, {"compilations", compilations_table}}};
+                                                         {"bounds", bounds_table},
+                                                         {"compilations", compilations_table}}};
 
 }  // namespace
 
@@ -208,7 +209,9 @@ std::span<const ModelTable> model_tables() {
                                                       {"kernel-names", kernel_names_table, true},
                                                       {"traffic", traffic_table, true},
                                                       {"counters", counters_table, true},
-                                                      {"functions", functions_table, true}, {"ranks", ranks_table, true}, {"skew", skew_table, true}}};
+                                                      {"functions", functions_table, true},
+                                                      {"ranks", ranks_table, true},
+                                                      {"skew", skew_table, true}}};
   return tables;
 }
 
@@ -236,7 +239,8 @@ std::vector<std::pair<std::string_view, Table>> tables_of(const Model& model) {
 
 std::vector<Table> leading_tables(const Profile& profile) {
   if (profile.has_only_stacks()) return {weights_table(profile)};
-  std::vector<Table> tables{models_table(profile), batches_table(profile), bounds_table(profile), compilations_table(profile)};
+  std::vector<Table> tables{models_table(profile), batches_table(profile), bounds_table(profile),
+                            compilations_table(profile)};
   if (std::ranges::adjacent_find(profile.shapes, {}, &ShapeRow::root) != profile.shapes.end())
     tables.push_back(shapes_table(profile));
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });

@@ -6,13 +6,13 @@
 #include <iostream>
 
 #include "aggregators/aggregate.h"
+#include "aggregators/ranks.h"
 #include "collectors/import/open.h"
+#include "installation.h"
 #include "layerprof/error.h"
 #include "output_folder.h"
-#include "progress.h"
-#include "aggregators/ranks.h"
-#include "installation.h"
 #include "peaks/store.h"
+#include "progress.h"
 
 namespace layerprof {
 
@@ -28,7 +28,8 @@ void complete_peaks(Survey& found, const recording::Launcher& own, const std::ve
   for (const auto& peaks : found.peaks) missing.erase(peaks.threads);
   for (const auto& other : launchers) {
     for (const auto& peaks : other.peaks) {
-      if (other.fact("machine") == own.fact("machine") && missing.erase(peaks.threads) > 0) found.peaks.push_back(peaks);
+      if (other.fact("machine") == own.fact("machine") && missing.erase(peaks.threads) > 0)
+        found.peaks.push_back(peaks);
     }
   }
   if (missing.empty() || own.fact("machine") != peaks::machine()) return;
@@ -40,7 +41,8 @@ void complete_peaks(Survey& found, const recording::Launcher& own, const std::ve
 
 bool has_rank(const EventSource& source, int rank) {
   bool found = false;
-  source([&](const Event& event) { found |= std::holds_alternative<Rank>(event) && std::get<Rank>(event).rank == rank; });
+  source(
+      [&](const Event& event) { found |= std::holds_alternative<Rank>(event) && std::get<Rank>(event).rank == rank; });
   return found;
 }
 
@@ -58,11 +60,13 @@ Profile analyse_job(const std::vector<recording::Launcher>& launchers, const Opt
   return merge_ranks(std::move(profiles), rank);
 }
 
-Profile analyse(const std::vector<fs::path>& inputs, const Options& options, std::optional<int> depth, std::optional<int> rank) {
+Profile analyse(const std::vector<fs::path>& inputs, const Options& options, std::optional<int> depth,
+                std::optional<int> rank) {
   importing::Opened opened = importing::open_inputs(inputs);
   // To measure them now would disturb a program that is still running, and be disturbed by it.
   const auto cached_peaks = [&](const std::set<int>& counts) { return peaks::cached(preferred_cache(), counts); };
-  if (auto* events = std::get_if<EventSource>(&opened)) opened = std::vector{recording::Launcher{.events = std::move(*events)}};
+  if (auto* events = std::get_if<EventSource>(&opened))
+    opened = std::vector{recording::Launcher{.events = std::move(*events)}};
   if (const auto* launchers = std::get_if<std::vector<recording::Launcher>>(&opened))
     return analyse_job(*launchers, options, depth, rank, cached_peaks);
   if (depth || rank || options != Options{}) {
@@ -81,7 +85,8 @@ EventSource events_of(const std::vector<fs::path>& inputs, std::optional<int> ra
       if (rank ? has_rank(launcher.events, *rank) : launchers->size() == 1) return launcher.events;
     }
     throw Error(rank ? fmt::format("--rank {}: no process had that rank", *rank)
-                     : fmt::format("{}: its {} launchers each have a clock of their own; choose one with --rank", inputs.front().string(), launchers->size()));
+                     : fmt::format("{}: its {} launchers each have a clock of their own; choose one with --rank",
+                                   inputs.front().string(), launchers->size()));
   }
   throw Error(fmt::format("{}: a report has no events; give what it was made from", inputs.front().string()));
 }

@@ -3,11 +3,11 @@
 
 #include <filesystem>
 #include <functional>
-#include <set>
 #include <ostream>
+#include <set>
 
-#include "layerprof/profile.h"
 #include "collectors/recording/reader.h"
+#include "layerprof/profile.h"
 
 namespace layerprof {
 

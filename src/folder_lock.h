@@ -15,7 +15,8 @@ class FolderLock {
   // No other launcher can have been running.
   bool was_first() const { return was_first_; }
 
-  // Once this launcher's part of the recording is whole. Gives whether no other is left, and the report is thus its to write.
+  // Once this launcher's part of the recording is whole. Gives whether no other is left, and the report is thus its to
+  // write.
   bool leave() const;
 
  private:

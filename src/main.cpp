@@ -106,26 +106,37 @@ CLI::App* add_model(CLI::App& app, ModelRequest& request) {
 }
 
 void add_detail_options(CLI::App* command, DetailRequest& request) {
-  command->add_option("--detail", request.level, "auto: operators in a few steps and layers in most; full: everything (default: auto)")
+  command
+      ->add_option("--detail", request.level,
+                   "auto: operators in a few steps and layers in most; full: everything (default: auto)")
       ->transform(CLI::IsMember({"auto", "full"}, CLI::ignore_case));
   const std::map<std::string, double> seconds{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
-  add_optional(*command, "--delay", request.delay_s, "Record only from then on: 30, 90s, 5m")->type_name("TIME")
+  add_optional(*command, "--delay", request.delay_s, "Record only from then on: 30, 90s, 5m")
+      ->type_name("TIME")
       ->transform(CLI::AsNumberWithUnit(seconds).description(""))
       ->check(requiring([](double time_s) { return time_s >= 0 && time_s <= 1e9; }, "from 0 to 1e9 seconds"));
-  add_optional(*command, "--duration", request.duration_s, "Record only for so long; the program goes on")->type_name("TIME")
+  add_optional(*command, "--duration", request.duration_s, "Record only for so long; the program goes on")
+      ->type_name("TIME")
       ->transform(CLI::AsNumberWithUnit(seconds).description(""))
       ->check(requiring([](double time_s) { return time_s > 0 && time_s <= 1e9; }, "above 0, and at most 1e9 seconds"));
   const std::map<std::string, double> bytes{{"m", 1e6}, {"mb", 1e6}, {"g", 1e9}, {"gb", 1e9}};
-  add_optional(*command, "--max-size", request.max_bytes, "Thin the steps to keep the recording below this; 0 for no limit (default: 100M, or 0 with --detail full)")->type_name("BYTES")
+  add_optional(
+      *command, "--max-size", request.max_bytes,
+      "Thin the steps to keep the recording below this; 0 for no limit (default: 100M, or 0 with --detail full)")
+      ->type_name("BYTES")
       ->transform(CLI::AsNumberWithUnit(bytes).description(""))
-      ->check(requiring([](double size) { return size == 0 || (size >= 1e6 && size <= 1e15); }, "0, or from 1M to 1e15"));
+      ->check(
+          requiring([](double size) { return size == 0 || (size >= 1e6 && size <= 1e15); }, "0, or from 1M to 1e15"));
 }
 
 CLI::App* add_run(CLI::App& app, RunRequest& request) {
   auto* command = app.add_subcommand("run", "Profile a program: layerprof run -- python infer.py");
   add_recording_options(command, request);
   add_detail_options(command, request.detail);
-  command->add_option("--job", request.job, "Share -o with the launchers that give the same name; mpirun and srun need none")->type_name("NAME");
+  command
+      ->add_option("--job", request.job,
+                   "Share -o with the launchers that give the same name; mpirun and srun need none")
+      ->type_name("NAME");
   command->add_flag("!--no-preload", request.preloads,
                     "Leave LD_PRELOAD alone, and so miss ONNX Runtime in C and C++ programs");
   command->prefix_command();
@@ -216,7 +227,9 @@ int dispatch(std::vector<std::string> arguments) {
   const auto* doctor_command = add_doctor(app, doctor_request);
   auto* dump_command = app.add_subcommand("dump", "Print the events of a recording or a profile as JSON lines");
   dump_command->add_option("input", dump_input, "A run's folder, or a profile")->required();
-  add_optional(*dump_command, "--rank", dump_rank, "Of a job with several launchers, the one that started this rank")->type_name("N")->check(at_least(0));
+  add_optional(*dump_command, "--rank", dump_rank, "Of a job with several launchers, the one that started this rank")
+      ->type_name("N")
+      ->check(at_least(0));
 
   // The user's command is kept from the parser, which would read lists and options into it.
   const auto separator = std::find(arguments.begin(), arguments.end(), "--");

@@ -14,9 +14,9 @@
 
 #include "collectors/onnxruntime/session_files.h"
 #include "collectors/recording/reader.h"
+#include "collectors/recording/schedule.h"
 #include "exporters/export.h"
 #include "layerprof/error.h"
-#include "collectors/recording/schedule.h"
 
 namespace layerprof {
 namespace {
@@ -74,7 +74,8 @@ OutputFolder::OutputFolder(const fs::path& path, const Membership& job) : path_(
   std::map<std::uint64_t, bool> is_replaced;
   for (const auto& [file, run] : recorded_files(recording())) is_replaced[run] = lock_.was_first();
   for (const auto& other : recording::launchers_in(recording())) {
-    if (job.size > 0 && other.fact("job") == job.name) is_replaced[other.run] = other.fact("rank") == std::to_string(job.rank);
+    if (job.size > 0 && other.fact("job") == job.name)
+      is_replaced[other.run] = other.fact("rank") == std::to_string(job.rank);
   }
   for (const auto& [run, replaced] : is_replaced) {
     if (replaced) earlier_runs_.insert(run);
@@ -111,7 +112,8 @@ void OutputFolder::remove_earlier_runs() const {
   // What a run that was killed had yet to add to its recording.
   for (const auto& entry : fs::directory_iterator(recording(), ignored)) {
     const std::string name = entry.path().filename();
-    if ((name.ends_with(onnx::session_files::extension) || name.ends_with(jit_folder_suffix) || name.ends_with(recording::Schedule::extension)) &&
+    if ((name.ends_with(onnx::session_files::extension) || name.ends_with(jit_folder_suffix) ||
+         name.ends_with(recording::Schedule::extension)) &&
         earlier.contains(name.substr(0, name.find_first_of("-."))))
       fs::remove_all(entry, ignored);
   }

@@ -8,11 +8,15 @@
 #include <cstring>
 
 #include "aggregators/aggregate.h"
+#include "analysis.h"
 #include "child.h"
 #include "collectors/cupti/interface.h"
 #include "collectors/onnxruntime/splice.h"
+#include "collectors/recording/clock.h"
 #include "collectors/recording/event_writer.h"
+#include "collectors/recording/job.h"
 #include "collectors/recording/reader.h"
+#include "collectors/recording/schedule.h"
 #include "cpu_watcher.h"
 #include "installation.h"
 #include "layerprof/annotate.h"
@@ -20,10 +24,6 @@
 #include "peaks/topology.h"
 #include "progress.h"
 #include "sampling_server.h"
-#include "analysis.h"
-#include "collectors/recording/clock.h"
-#include "collectors/recording/job.h"
-#include "collectors/recording/schedule.h"
 
 namespace layerprof {
 namespace {
@@ -183,13 +183,16 @@ Profile RecordedRun::analyse() {
                             std::strerror(file_.error())));
   }
   std::set<int> stored;
-  return analyse_job(recording::open_job(folder_.recording()), {}, std::nullopt, std::nullopt, [&](const std::set<int>& thread_counts) {
-    auto events = peaks::obtain(cache_, thread_counts);
-    for (const auto& event : events) {
-      if (const auto* peaks = std::get_if<Peaks>(&event); !peaks || stored.insert(peaks->threads).second) store(event);
-    }
-    return events;
-  });
+  return analyse_job(recording::open_job(folder_.recording()), {}, std::nullopt, std::nullopt,
+                     [&](const std::set<int>& thread_counts) {
+                       auto events = peaks::obtain(cache_, thread_counts);
+                       for (const auto& event : events) {
+                         if (const auto* peaks = std::get_if<Peaks>(&event);
+                             !peaks || stored.insert(peaks->threads).second)
+                           store(event);
+                       }
+                       return events;
+                     });
 }
 
 }  // namespace layerprof

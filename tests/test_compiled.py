@@ -12,14 +12,13 @@ def test_kernels_and_external_calls_land_on_their_modules(runner):
 
 def test_other_backends_and_exported_modules(runner):
     report = runner.profile("""
-        import numpy
         class Plain(nn.Sequential): pass
         class Foreign(nn.Linear):
             def forward(self, x): return super().forward(x)
         x = torch.ones(2, 8)
         plain = torch.compile(Plain(nn.Linear(8, 8)), backend="aot_eager")
         exported = torch.export.export(nn.Linear(8, 16), (x,)).module()
-        foreign = torch.compile(Foreign(8, 8), backend=lambda graph, inputs: lambda *_: (torch.from_numpy(numpy.ones(1)),))
+        foreign = torch.compile(Foreign(8, 8), backend=lambda *_: lambda *_: (x,))
         for model in (plain, exported, foreign):
             for _ in range(5): model(x)
     """)
@@ -35,5 +34,8 @@ def test_a_step_that_compiles_is_no_part_of_the_mean(runner):
         trace.call("Net", us, inputs=[tensor(4)])
     report = runner.analyse(trace)
     assert (report.model()["duration_us"], report.model()["steps"], report.model()["left_out_steps"]) == (10, 3, 1)
-    assert [(row["recompilation"], row["duration_us"]) for row in report["compilations"]] == [(False, 8990), (True, 4990)]
+    assert [(row["recompilation"], row["duration_us"]) for row in report["compilations"]] == [
+        (False, 8990),
+        (True, 4990),
+    ]
     assert "4.99 ms was in 1 step that compiled a model again" in report.note("compiled")

@@ -173,8 +173,14 @@ def test_a_real_run(runner):
     assert 40 < steady["sampling"]["bare_steps"] < 60
     assert steady["sampling"]["overhead_percent"] is not None
     assert "1 grew most" in report.note("slows_down")
-    assert (report.layers("Ranged")["inside"]["calls"], report.layers("Ranged")["inside"]["matmul_flops"]) == (1, LINEAR)
-    assert (report.model("Short")["matmul_flops"], report.model("Short")["sampling"]) == (pytest.approx(11.5 * LINEAR, rel=0.2), None)
+    assert (report.layers("Ranged")["inside"]["calls"], report.layers("Ranged")["inside"]["matmul_flops"]) == (
+        1,
+        LINEAR,
+    )
+    assert (report.model("Short")["matmul_flops"], report.model("Short")["sampling"]) == (
+        pytest.approx(11.5 * LINEAR, rel=0.2),
+        None,
+    )
     assert report.model("Growing")["matmul_flops"] == pytest.approx(210 * LINEAR, rel=0.2)
     assert report.model("Growing")["sampling"]["work_varies"]
     casts = {model["label"]: calls(model) for model in report["models"] if model["name"] == "Cast"}

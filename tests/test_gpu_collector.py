@@ -443,3 +443,41 @@ def test_doctor(stand_in, faults, lines):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", python.parents[1]], check=True)
     text = stand_in.runner("doctor", "--python", python, env=environment).stdout
     assert all(line in text for line in lines), text
+
+
+def test_replays_are_traced_in_bursts_and_all_counted(stand_in):
+    source = NET + "replay = capture(step)\nfor _ in range(1500): replay(), synchronize(), time.sleep(0.001)\n"
+    report = stand_in.profile(source)
+    model = report.model()
+    assert calls(model) + model["left_out_steps"] == pytest.approx(1500, abs=2)  # one may meet each switch
+    assert model["sampling"]["skipped_steps"] > 1000
+    assert report["totals"]["kernels"] == pytest.approx(1500 * model["gpu"]["kernels"], rel=0.01)
+    assert "CUDA graph" in report.note("steps_thinned")
+    assert_traced(report)
+    assert stand_in.profile(source, flags=["--detail", "full"]).model()["sampling"] is None
+
+
+MODULES = """
+import torch
+use()
+torch.set_grad_enabled(False)
+model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()), torch.ones(2, 8)
+def step():
+    with kernel_for_each_operator(): model(x)
+"""
+
+
+def test_light_steps_have_the_kernels_and_work_of_full_ones(stand_in):
+    layer = stand_in.profile(MODULES + "for _ in range(40): step(), synchronize()").layers()["0"]
+    (kernel,) = layer["kernels"]
+    assert (layer["matmul_flops"], layer["gpu_duration_us"]) == (256, pytest.approx(20, abs=0.1))
+    assert (kernel["op"], kernel["calls"], kernel["matmul_flops"]) == ("aten::linear", 1, 256)
+
+
+@pytest.mark.parametrize("delay", [[], ["--delay", "8"]])
+def test_a_capture_is_recorded_in_full_whenever_it_comes(stand_in, delay):
+    source = "started = time.monotonic()" + MODULES + "for _ in range(5): step()\nreplay = capture(step)\n"
+    source += f"time.sleep({bool(delay)} * max(started + 8.2 - time.monotonic(), 0.2))\n"
+    report = stand_in.profile(source + "for _ in range(4): replay(), synchronize()", flags=delay)
+    (model,) = (model for model in report["models"] if model["cuda_graph"])
+    assert (calls(model), model["matmul_flops"], len(model["layers"])) == (4, 256, 3)

@@ -151,7 +151,21 @@ def test_a_really_full_disk(runner, room):
     """)
     script = f'mount -t tmpfs -o size={room} none "$PWD/small" && "$@"; echo $?; ls small/out'
     (runner.folder / "small").mkdir()
-    command = [*unshare, "sh", "-c", script, "sh", LAYERPROF, "run", "--detail=full", "-o", "small/out", "--", sys.executable, program]
+    command = [
+        *unshare,
+        "sh",
+        "-c",
+        script,
+        "sh",
+        LAYERPROF,
+        "run",
+        "--detail=full",
+        "-o",
+        "small/out",
+        "--",
+        sys.executable,
+        program,
+    ]
     result = subprocess.run(command, cwd=runner.folder, capture_output=True, text=True)
     assert result.stdout.startswith("5\n")
     assert "No space left on device" in result.stderr

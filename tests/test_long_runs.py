@@ -96,7 +96,8 @@ def test_a_report_while_the_program_runs(runner):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("--delay", "-1"), ("--duration", "0"), ("--duration", "soon"), ("--max-size", "5"), ("--detail", "some")]
+    ("flag", "value"),
+    [("--delay", "-1"), ("--duration", "0"), ("--duration", "soon"), ("--max-size", "5"), ("--detail", "some")],
 )
 def test_bad_values_are_named(runner, flag, value):
     assert flag in runner.error("run", f"{flag}={value}", "--", "true")

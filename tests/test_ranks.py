@@ -11,7 +11,12 @@ import pytest
 from support import LAYERPROF, PROGRAMS, ROOT, Trace, calls, tensor
 
 RANKS = PROGRAMS / "ranks.py"
-SCOPED = "import layerprof, sys\nfor _ in range(int(sys.argv[1])):\n    with layerprof.layer('net'): pass\nprint(flush=True), sys.stdin.read()"
+SCOPED = """
+import layerprof, sys
+for _ in range(int(sys.argv[1])):
+    with layerprof.layer("net"): pass
+print(flush=True), sys.stdin.read()
+"""
 
 
 def check_straggler(runner):
@@ -31,7 +36,14 @@ def check_straggler(runner):
 
 
 def test_torchrun(runner):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
     runner("run", "--", *torchrun, RANKS, runner.folder / "store", env={"GLOO_SOCKET_IFNAME": "lo"})
     check_straggler(runner)
 
@@ -40,7 +52,14 @@ def test_torchrun(runner):
 def test_a_launcher_for_each_rank_of_mpirun(runner):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
     command = [*mpirun, LAYERPROF, "run", "--", sys.executable, RANKS, runner.folder / "store"]
-    result = subprocess.run(command, cwd=runner.folder, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        command,
+        cwd=runner.folder,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert result.stderr.count("Report: ") == 1
     check_straggler(runner)
     assert "--rank" in runner.error("dump", runner.out)
@@ -111,7 +130,11 @@ def test_skew_and_the_straggler(runner):
     report = runner.analyse(trace)
     ranks = report.model()["ranks"]
     assert (ranks["straggler"], ranks["excess_us"]) == (1, 55)
-    assert [(row["input_shape"][0], row["compute_us"], row["collective_us"]) for row in ranks["all"]] == [(1, 100, 300), (2, 160, 240), (1, 110, 290)]
+    assert [(row["input_shape"][0], row["compute_us"], row["collective_us"]) for row in ranks["all"]] == [
+        (1, 100, 300),
+        (2, 160, 240),
+        (1, 110, 290),
+    ]
     assert report.layers()["fc"]["skew"] == {"min_us": 100, "median_us": 110, "max_us": 160, "slowest_rank": 1}
     assert "fc,fc,60.00,100.00,110.00,160.00,1" in runner.text(trace, "--table", "skew", "--format", "csv")
     (runner.folder / "saved.json").write_text(json.dumps(report))

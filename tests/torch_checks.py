@@ -71,7 +71,10 @@ def check_compiled(runner, python):
                 assert (layers[block]["calls"], layers[f"{block}.fc"]["matmul_flops"]) == (1, product)
                 fused = layers[f"{block}.{{norm + add + act}}"]
                 assert (fused["type"], fused["calls"]) == ("fused LayerNorm + add + ReLU", 1)
-                assert (fused["dram_read_bytes"], fused["ops"][0]["name"][:9]) == (4 * (2 * 16 * 32 + 2 * 32), "cpp_fused")
+                assert (fused["dram_read_bytes"], fused["ops"][0]["name"][:9]) == (
+                    4 * (2 * 16 * 32 + 2 * 32),
+                    "cpp_fused",
+                )
         function = next(model for model in report["models"] if "function" in model["name"])
         assert (calls(function), function["input_shape"], function["matmul_flops"]) == (5, [16, 32], product)
         assert "Block.fc" in [layer["name"] for layer in function["layers"]]

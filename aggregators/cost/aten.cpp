@@ -43,11 +43,19 @@ class Table {
 
 void add_free(Table& table) {
   // What a collective moves is between processes, and no work for the roofline.
-  table.add("c10d::", "allreduce_ allreduce_coalesced_ allgather_ _allgather_base_ allgather_coalesced_ allgather_into_tensor_coalesced_ "
-            "reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ reduce_ broadcast_ gather_ scatter_ alltoall_ "
-            "alltoall_base_ barrier monitored_barrier_ send recv_ recv_any_source_ wait", {});
-  table.add("_c10d_functional::", "all_reduce? all_reduce_coalesced? all_gather_into_tensor all_gather_into_tensor_out all_gather_into_tensor_coalesced "
-            "reduce_scatter_tensor reduce_scatter_tensor_coalesced all_to_all_single broadcast? wait_tensor _wrap_tensor_autograd", {});
+  table.add("c10d::",
+            "allreduce_ allreduce_coalesced_ allgather_ _allgather_base_ allgather_coalesced_ "
+            "allgather_into_tensor_coalesced_ "
+            "reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ reduce_ broadcast_ gather_ "
+            "scatter_ alltoall_ "
+            "alltoall_base_ barrier monitored_barrier_ send recv_ recv_any_source_ wait",
+            {});
+  table.add("_c10d_functional::",
+            "all_reduce? all_reduce_coalesced? all_gather_into_tensor all_gather_into_tensor_out "
+            "all_gather_into_tensor_coalesced "
+            "reduce_scatter_tensor reduce_scatter_tensor_coalesced all_to_all_single broadcast? wait_tensor "
+            "_wrap_tensor_autograd",
+            {});
   table.add("", "record_param_comms inductor::_reinterpret_tensor inductor::_alloc_from_pool", {});
   // Views.
   table.aten(
@@ -211,7 +219,8 @@ void add_contractions(Table& table) {
   table.aten("conv1d conv2d conv3d _convolution_mode mkldnn_convolution", convolution(with_weights));
   table.aten("convolution _convolution", convolution(with_weights, 6));
   table.add("mkldnn::", "_convolution_pointwise", with_addend(convolution(with_weights), convolution(after_addend)));
-  table.add("mkldnn::", "_convolution_pointwise_", convolution({.left = 1, .weight = 2, .bias = 3, .extra_flops_per_output = 1}));
+  table.add("mkldnn::", "_convolution_pointwise_",
+            convolution({.left = 1, .weight = 2, .bias = 3, .extra_flops_per_output = 1}));
   table.add("torchvision::", "deform_conv2d", convolution({.weight = 1, .bias = 4}));
   table.aten("conv_transpose1d conv_transpose2d conv_transpose3d", transposed_convolution(with_weights));
 

@@ -57,11 +57,11 @@ void add_model_notes(const Model& model, const Coverage& coverage, std::vector<N
   };
   if (coverage.counted_steps < coverage.steps && !model.cpu->counters.empty()) {
     add("counters_incomplete",
-        fmt::format(
-            "its CPU counters are {}, because records were lost or thinned, or its threads have other ids than perf_event sees.",
-            coverage.counted_steps == 0
-                ? "unknown"
-                : fmt::format("from {:.0f} of {:.0f} steps", coverage.counted_steps, coverage.steps)));
+        fmt::format("its CPU counters are {}, because records were lost or thinned, or its threads have other ids than "
+                    "perf_event sees.",
+                    coverage.counted_steps == 0
+                        ? "unknown"
+                        : fmt::format("from {:.0f} of {:.0f} steps", coverage.counted_steps, coverage.steps)));
   }
   if (coverage.children_ns > notable_share * coverage.cpu_ns && !model.is_program()) {
     add("counters_of_children", fmt::format("{} of its CPU time is that of child processes, such as a DataLoader's, "

@@ -127,7 +127,8 @@ class Dealer {
            window.is_counted |= origin == Origin::caller;
            if (!window.takes_charges) return;
            const Hit hit{static_cast<std::uint32_t>(begin_ns - window.begin_ns), static_cast<std::uint32_t>(column)};
-           if (to_ns == from_ns && value * share == 1 && hit.offset_ns == begin_ns - window.begin_ns && column != cpu_time_) {
+           if (to_ns == from_ns && value * share == 1 && hit.offset_ns == begin_ns - window.begin_ns &&
+               column != cpu_time_) {
              window.hits.push_back(hit);
            } else {
              window.charges.push_back({begin_ns, end_ns, value * share, hit.column, origin});

@@ -185,7 +185,6 @@ void Ledger::add_times(Account& account, const std::vector<Entry>& entries, cons
     use_.kernel_ns += work.is_kernel() ? run_ns : 0;
     use_.collective_ns += work.name->collective ? share_ns : 0;
     use_.early_ns += static_cast<double>(std::clamp(step.begin_ns, start_ns, end_ns) - start_ns);
-
   }
   account.busy_ns += Intervals(std::move(busy)).length_ns();
 }

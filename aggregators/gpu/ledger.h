@@ -86,7 +86,9 @@ class Ledger {
     double run_ns = 0;
     double share_ns = 0;
 
-    void add(double more, double more_run_ns, double more_share_ns) { *this = {count + more, run_ns + more_run_ns, share_ns + more_share_ns}; }
+    void add(double more, double more_run_ns, double more_share_ns) {
+      *this = {count + more, run_ns + more_run_ns, share_ns + more_share_ns};
+    }
   };
 
   struct Account {

@@ -45,8 +45,8 @@ std::chrono::milliseconds Bursts::tick() {
   constexpr std::int64_t notice_ns = 2 * std::chrono::nanoseconds(short_period).count();
   const Schedule& schedule = Schedule::current();
   const auto time_ns = now_ns();
-  const bool is_wanted = !(!schedule.terms().full_detail && is_resting(time_ns)) &&
-                         !schedule.bursts(time_ns, time_ns + notice_ns).empty();
+  const bool is_wanted =
+      !(!schedule.terms().full_detail && is_resting(time_ns)) && !schedule.bursts(time_ns, time_ns + notice_ns).empty();
   // The pause reaches past both switches, so a step that either may have spoilt is known.
   if (is_wanted && !may_trace_) {
     may_trace_ = true;

@@ -1,5 +1,5 @@
-// Turns the tracing of kernels off and on: for the Schedule, and because it slows the replay of a CUDA graph by a third.
-// So replays are traced in bursts, for a sixteenth of the time, and only counted in between.
+// Turns the tracing of kernels off and on: for the Schedule, and because it slows the replay of a CUDA graph by a
+// third. So replays are traced in bursts, for a sixteenth of the time, and only counted in between.
 #pragma once
 
 #include <atomic>

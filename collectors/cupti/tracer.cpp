@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <thread>
 
+#include "bursts.h"
 #include "interface.h"
 #include "locate.h"
-#include "bursts.h"
 
 namespace layerprof::cupti {
 namespace {
@@ -38,7 +38,9 @@ thread_local OpenCall open_call;
 std::atomic<int> open_captures = 0;
 
 // It is the first argument of its launch.
-std::uintptr_t graph_of(const CUpti_CallbackData& call) { return *static_cast<const std::uintptr_t*>(call.functionParams); }
+std::uintptr_t graph_of(const CUpti_CallbackData& call) {
+  return *static_cast<const std::uintptr_t*>(call.functionParams);
+}
 
 class Tracer {
  public:
@@ -162,7 +164,8 @@ class Tracer {
     }
     const bool launches = role.action && succeeded && !(open_call.captured && open_captures > 0);
     const bool is_traced = open_call.is_traced || bursts_.may_trace();
-    if (launches && role.action == GpuAction::graph) bursts_.count_replay(graph_of(call), call.correlationId, is_traced);
+    if (launches && role.action == GpuAction::graph)
+      bursts_.count_replay(graph_of(call), call.correlationId, is_traced);
     if (launches && is_traced) {
       if (auto* recorder = GpuRecorder::current()) {
         recorder->write(Launch{open_call.begin_ns, now_ns(), *role.action, call.correlationId});
@@ -235,7 +238,8 @@ class Tracer {
         log_.attempt("The GPU's properties are unknown.", [&] { describe(static_cast<int>(index)); });
       }
       if (on_ && thins && open_captures == 0)
-        thins = log_.attempt("Tracing could not be turned off and on, so steps may lack GPU work.", [&] { period = bursts_.tick(); });
+        thins = log_.attempt("Tracing could not be turned off and on, so steps may lack GPU work.",
+                             [&] { period = bursts_.tick(); });
       if (!on_ || !thins || period.count() == 0) period = flush_period;
       if (!last && period < flush_period && std::chrono::steady_clock::now() - flushed < flush_period) continue;
       flushed = std::chrono::steady_clock::now();

@@ -157,7 +157,8 @@ std::vector<Layer> layers_in(Json list) {
                 .kernels = list_of(json["kernels"], kernel_in)};
     read_figures(json, layer);
     layer.skew = if_known(json["skew"], [](Json skew) {
-      return Skew{time_ns(skew["min_us"]), time_ns(skew["median_us"]), time_ns(skew["max_us"]), skew["slowest_rank"].small()};
+      return Skew{time_ns(skew["min_us"]), time_ns(skew["median_us"]), time_ns(skew["max_us"]),
+                  skew["slowest_rank"].small()};
     });
     json["reads_from"].for_each([&](Json source) {
       if (const auto row = static_cast<std::size_t>(count_in(source)) - 1; row < list.size())
@@ -242,15 +243,23 @@ void read_steps(Json json, Model& model) {
 }
 
 Sampling sampling_in(Json json) {
-  Sampling sampling{count_in(json["timed_steps"]), count_in(json["full_steps"]), count_in(json["bare_steps"]), count_in(json["skipped_steps"]), json["work_varies"].is_true()};
-  if (const auto percent = json["overhead_percent"].number()) sampling.overhead = {1 + *percent / 100, amount(json["overhead_margin_percent"]) / 100};
+  Sampling sampling{count_in(json["timed_steps"]), count_in(json["full_steps"]), count_in(json["bare_steps"]),
+                    count_in(json["skipped_steps"]), json["work_varies"].is_true()};
+  if (const auto percent = json["overhead_percent"].number())
+    sampling.overhead = {1 + *percent / 100, amount(json["overhead_margin_percent"]) / 100};
   return sampling;
 }
 
 Ranks ranks_in(Json json, int shown) {
   const auto row_in = [](Json row) {
-    return RankRow{row["rank"].small(), row["input_shape"].shape(), if_known(row["threads"], [](Json count) { return count.small(); }), count_in(row["steps"]),
-                   time_ns(row["duration_us"]), time_ns(row["collective_us"]), if_known(row["between_steps_us"], time_ns), if_known(row["collective_between_steps_us"], time_ns)};
+    return RankRow{row["rank"].small(),
+                   row["input_shape"].shape(),
+                   if_known(row["threads"], [](Json count) { return count.small(); }),
+                   count_in(row["steps"]),
+                   time_ns(row["duration_us"]),
+                   time_ns(row["collective_us"]),
+                   if_known(row["between_steps_us"], time_ns),
+                   if_known(row["collective_between_steps_us"], time_ns)};
   };
   return {list_of(json["all"], row_in), shown, static_cast<bool>(json["straggler"]), time_ns(json["excess_us"])};
 }
@@ -325,7 +334,8 @@ void read_whole_run(Json json, Profile& profile) {
                     if_known(row["first_step_compiling_us"], time_ns)};
   });
   profile.compilations = list_of(json["compilations"], [](Json row) {
-    return CompileRow{row["name"].string(), if_known(row["input_shape"], [](Json shape) { return Tensor{.shape = shape_in(shape)}; }),
+    return CompileRow{row["name"].string(),
+                      if_known(row["input_shape"], [](Json shape) { return Tensor{.shape = shape_in(shape)}; }),
                       row["recompilation"].is_true(), row["frames"].small(), time_ns(row["duration_us"])};
   });
   profile.batches = list_of(json["batches"], [](Json row) {

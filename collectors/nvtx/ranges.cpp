@@ -113,7 +113,8 @@ void open(ThreadRanges& ranges, const void* domain, nvtxRangeId_t id, std::strin
   const auto& schedule = recording::Schedule::current();
   const auto named = schedule.terms().step_key;
   const bool is_step = named == 0 ? ranges.open.empty() : recording::step_key(name) == named;
-  const bool is_wanted = is_step ? schedule.takes(recording::now_ns()) : ranges.open.empty() || ranges.open.back().is_wanted;
+  const bool is_wanted =
+      is_step ? schedule.takes(recording::now_ns()) : ranges.open.empty() || ranges.open.back().is_wanted;
   if (is_step && is_wanted) recording::Schedule::current().spend(recording::step_cost_bytes);
   if (is_step && is_wanted && !schedule.takes_everything())
     recording::Schedule::current().prolong(recording::now_ns() + 2 * ranges.last_step_ns);
@@ -127,7 +128,8 @@ bool close(ThreadRanges& ranges, const void* domain, nvtxRangeId_t id) {
                                   [&](auto& range) { return range.id == id && (id != 0 || range.domain == domain); });
   if (found == ranges.open.rend()) return false;
   if (found->is_step) ranges.last_step_ns = end_ns - found->begin_ns;
-  if (auto* recorder = found->is_wanted ? GpuRecorder::current() : nullptr) recorder->range(found->begin_ns, end_ns, found->name);
+  if (auto* recorder = found->is_wanted ? GpuRecorder::current() : nullptr)
+    recorder->range(found->begin_ns, end_ns, found->name);
   ranges.open.erase(found.base() - 1);
   if (id == 0) cupti::end_step(cupti::StepSource::range);
   return true;

@@ -96,8 +96,9 @@ class Collector {
 
   // What comes late counts with the start of this round.
   bool is_wanted(std::int64_t from_ns, std::int64_t to_ns) const {
-    return recording::Schedule::current().takes_everything() ||
-           std::ranges::any_of(wanted_, [&](auto& burst) { return burst.first <= std::max(to_ns, covered_ns_) && from_ns <= burst.second; });
+    return recording::Schedule::current().takes_everything() || std::ranges::any_of(wanted_, [&](auto& burst) {
+             return burst.first <= std::max(to_ns, covered_ns_) && from_ns <= burst.second;
+           });
   }
 
   void read_polled() {

@@ -1,5 +1,5 @@
-// Records the layers and kernels of code that Inductor generated. The shim puts calls of these functions into it, around
-// each kernel and external call: a *site*. None of them raises.
+// Records the layers and kernels of code that Inductor generated. The shim puts calls of these functions into it,
+// around each kernel and external call: a *site*. None of them raises.
 #include <map>
 #include <memory>
 
@@ -24,10 +24,10 @@ struct Part {
 };
 
 struct Site {
-  std::size_t kept = 0;      // how many of the open parts it is in too
-  std::vector<Part> opened;  // outermost first
+  std::size_t kept = 0;          // how many of the open parts it is in too
+  std::vector<Part> opened;      // outermost first
   DType dtype = DType::unknown;  // that a kernel multiplies in
-  std::string kernel;        // an encoded span; empty for an external call, which is an operator by itself
+  std::string kernel;            // an encoded span; empty for an external call, which is an operator by itself
 };
 
 struct Graph {

@@ -53,7 +53,8 @@ bool Framework::is_symbol(const Ref& object) const {
 
 Ref Framework::child(const Ref& layer, const Ref& name) const {
   Ref found = layer.field(children.get()).item(name.get());
-  if (!found) for_each_child(layer, [&](const Ref& its, const Ref& each) { found = its.get() == name.get() ? each : found; });
+  if (!found)
+    for_each_child(layer, [&](const Ref& its, const Ref& each) { found = its.get() == name.get() ? each : found; });
   return found;
 }
 

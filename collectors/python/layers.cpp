@@ -1,8 +1,8 @@
 #include "layers.h"
 
 #include <atomic>
-#include <map>
 #include <exception>
+#include <map>
 
 #include "arguments.h"
 #include "call_slot.h"
@@ -164,7 +164,8 @@ bool has_not_run_yet(const Framework& framework, const Ref& result) {
 }
 
 // With no result an exception is set, and Python must not be called.
-void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outermost, PyObject* module, PyObject* result) {
+void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outermost, PyObject* module,
+               PyObject* result) {
   const auto end_ns = outermost ? recording::now_ns() : recorder.now_ns();
   const auto framework = [&]() -> const Framework& { return *Framework::of(Ref::share(module)); };
   if (result && outermost && has_not_run_yet(framework(), Ref::share(result))) {
@@ -186,8 +187,7 @@ void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outer
 PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
   auto* recorder = state.busy || failed ? nullptr : ThreadRecorder::current();
   if (recorder && is_capturing()) guarded(*recorder, [&] { recorder->describe_rest(); });
-  if (!recorder || is_deaf(*recorder))
-    return hooks->slot.call_original(module, positional, keywords);
+  if (!recorder || is_deaf(*recorder)) return hooks->slot.call_original(module, positional, keywords);
 
   const bool outermost = !recorder->innermost_layer();
   const bool may_be_in_forward = outermost || is_directly_in_forward(*recorder);

@@ -54,8 +54,7 @@ std::shared_ptr<Place> Places::add(const Ref& module, std::shared_ptr<Place> pla
   return entries_[entry->second].second = std::move(place);
 }
 
-Place::Place(const Ref& module, Span span)
-    : weak_module_(module.weak()), span_(std::move(span)) {
+Place::Place(const Ref& module, Span span) : weak_module_(module.weak()), span_(std::move(span)) {
   const auto parameters = index_contents(module);
   if (const Framework* framework = Framework::of(module); framework && framework->shows_parameters(module)) {
     if (const auto count = count_parameters(*framework, parameters)) {

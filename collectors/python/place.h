@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "layerprof/event.h"
-#include "tensors.h"
 #include "recording/span_writer.h"
+#include "tensors.h"
 
 namespace layerprof::python {
 

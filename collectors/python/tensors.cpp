@@ -7,7 +7,8 @@ namespace {
 
 class Unobserved {
  public:
-  explicit Unobserved(const Framework& framework) : context_(framework.unobserved.is_none() ? Ref() : framework.unobserved.call()) {
+  explicit Unobserved(const Framework& framework)
+      : context_(framework.unobserved.is_none() ? Ref() : framework.unobserved.call()) {
     static const Name enter("__enter__");
     context_.call_method(enter);
   }

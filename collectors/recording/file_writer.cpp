@@ -99,7 +99,8 @@ int FileWriter::map_window(int file, std::size_t room) noexcept {
   const std::size_t offset = length_ / page * page;
   Schedule& schedule = Schedule::current();
   const auto budget = static_cast<std::size_t>(schedule.terms().budget_bytes);
-  const auto largest_bytes = std::clamp(budget == 0 ? largest_window_bytes : budget / 256, first_window_bytes, largest_window_bytes);
+  const auto largest_bytes =
+      std::clamp(budget == 0 ? largest_window_bytes : budget / 256, first_window_bytes, largest_window_bytes);
   const std::size_t bytes =
       std::max(std::clamp(2 * window_bytes_, first_window_bytes, largest_bytes), length_ - offset + room);
   // A new file is always allowed, since the count of skipped steps comes last.

@@ -109,8 +109,10 @@ bool was_never_written(const fs::path& path) {
 
 EventSource source_of(std::vector<File> files, std::vector<Note> notes, bool is_unfinished) {
   if (is_unfinished) {
-    notes.push_back({"run_unfinished", "The run has not ended, or layerprof was killed, so this is the run so far. ONNX Runtime's nodes and the "
-                                       "totals of counters are added only at its end."});
+    notes.push_back(
+        {"run_unfinished",
+         "The run has not ended, or layerprof was killed, so this is the run so far. ONNX Runtime's nodes and the "
+         "totals of counters are added only at its end."});
   }
   return [files = std::move(files), notes = std::move(notes)](const EventSink& sink) {
     std::int64_t serial = 0;
@@ -139,7 +141,8 @@ std::vector<Launcher> launchers_in(const fs::path& folder) {
   std::vector<Launcher> launchers;
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    const auto header = entry.path().filename().string().ends_with("-0-0.lpr") ? read_header(entry.path()) : std::nullopt;
+    const auto header =
+        entry.path().filename().string().ends_with("-0-0.lpr") ? read_header(entry.path()) : std::nullopt;
     if (!header || !is_known_version(header->version)) continue;
     Launcher& launcher = launchers.emplace_back(Launcher{header->run});
     play({entry.path(), *header}, [&](const Event& event) {
@@ -182,19 +185,28 @@ std::vector<Launcher> open_job(const fs::path& folder) {
   const auto newest = std::ranges::find(launchers, newest_run, &Launcher::run);
   const std::string job = newest == launchers.end() ? "" : newest->fact("job");
   if (newest == launchers.end()) launchers.push_back({newest_run});
-  std::erase_if(launchers, [&](const Launcher& each) { return each.run != newest_run && (job.empty() || each.fact("job") != job); });
-  std::ranges::sort(launchers, {}, [](const Launcher& each) { return std::tuple(each.fact("rank").size(), each.fact("rank"), each.run); });
+  std::erase_if(launchers, [&](const Launcher& each) {
+    return each.run != newest_run && (job.empty() || each.fact("job") != job);
+  });
+  std::ranges::sort(launchers, {}, [](const Launcher& each) {
+    return std::tuple(each.fact("rank").size(), each.fact("rank"), each.run);
+  });
 
   std::map<std::uint64_t, std::vector<File>> by_run;
   for (auto& file : files) by_run[file.header.run].push_back(std::move(file));
   std::vector<Note> notes;
-  if (by_run.size() > launchers.size()) notes.push_back({"other_run", "The folder also holds files from another run, which are left out."});
+  if (by_run.size() > launchers.size())
+    notes.push_back({"other_run", "The folder also holds files from another run, which are left out."});
   for (const auto& path : unreadable) notes.push_back(damage_note(path, "it has no header"));
   if (const auto size = launchers.front().fact("ranks"); !size.empty() && size != std::to_string(launchers.size())) {
-    notes.push_back({"ranks_missing", fmt::format("Only {} of the job's {} ranks recorded here. Give -o a folder that all its machines share.", launchers.size(), size)});
+    notes.push_back(
+        {"ranks_missing",
+         fmt::format("Only {} of the job's {} ranks recorded here. Give -o a folder that all its machines share.",
+                     launchers.size(), size)});
   }
   for (auto& launcher : launchers) {
-    launcher.events = source_of(std::move(by_run[launcher.run]), notes, launcher.facts.contains("machine") && !launcher.facts.contains("ended"));
+    launcher.events = source_of(std::move(by_run[launcher.run]), notes,
+                                launcher.facts.contains("machine") && !launcher.facts.contains("ended"));
   }
   return launchers;
 }

@@ -89,7 +89,8 @@ std::vector<std::pair<std::int64_t, std::int64_t>> Schedule::bursts(std::int64_t
     if (!meets(prolonged_from_ns_, prolonged_until_ns_) &&
         !(meets(terms_.from_ns, terms_.until_ns) && is_burst(slot_begin_ns, each)))
       continue;
-    if (wanted.empty() || wanted.back().second < slot_begin_ns) wanted.emplace_back(std::max(slot_begin_ns, from_ns), 0);
+    if (wanted.empty() || wanted.back().second < slot_begin_ns)
+      wanted.emplace_back(std::max(slot_begin_ns, from_ns), 0);
     wanted.back().second = std::min(slot_end_ns, to_ns);
   }
   return wanted;

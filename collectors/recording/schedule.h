@@ -17,7 +17,9 @@ namespace layerprof::recording {
 struct Destination;
 
 // The same for "iteration 7" and "iteration 8", and never 0.
-inline std::uint64_t step_key(std::string_view name) { return std::hash<std::string_view>()(without_number(name)) | 1U; }
+inline std::uint64_t step_key(std::string_view name) {
+  return std::hash<std::string_view>()(without_number(name)) | 1U;
+}
 
 // What each recorded step costs of the budget besides its bytes, which bounds the memory of a report.
 inline constexpr std::int64_t step_cost_bytes = 512;
@@ -25,7 +27,7 @@ inline constexpr std::int64_t step_cost_bytes = 512;
 class Schedule {
  public:
   static constexpr std::string_view extension = ".schedule";
-  static constexpr unsigned slot_bits = 24;  // a burst lasts 17 ms
+  static constexpr unsigned slot_bits = 24;                     // a burst lasts 17 ms
   static constexpr std::int64_t never = std::int64_t{1} << 40;  // the stride once the budget is spent
 
   struct Terms {

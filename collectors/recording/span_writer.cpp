@@ -6,8 +6,8 @@ void encode_span(Encoder& out, const Span& span) {
   encode_span(out, span.kind, span.name);
   out.text(span.type).text(span.owner).number(span.instance);
   out.optional_number(span.parameters).optional_number(span.parameter_bytes);
-  if (const int flags =
-          (span.bare ? bare_span : 0) + (span.resumed ? resumed_span : 0) + (span.annotated ? annotated_span : 0) + (span.compiled ? compiled_span : 0))
+  if (const int flags = (span.bare ? bare_span : 0) + (span.resumed ? resumed_span : 0) +
+                        (span.annotated ? annotated_span : 0) + (span.compiled ? compiled_span : 0))
     out.number(flags);
 }
 
@@ -55,7 +55,8 @@ void SpanWriter::write(const Settings& settings) {
 }
 
 void SpanWriter::write(const Detail& detail) {
-  file_.append_numbers(RecordType::detail, static_cast<std::uint64_t>(detail.level), detail.stride, detail.kind, detail.follows_gap);
+  file_.append_numbers(RecordType::detail, static_cast<std::uint64_t>(detail.level), detail.stride, detail.kind,
+                       detail.follows_gap);
 }
 
 std::int64_t SpanWriter::move_to(std::uint64_t address) {

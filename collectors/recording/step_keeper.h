@@ -21,7 +21,7 @@ struct OperatorSwitch {
 // What a framework knows of a step as it begins.
 struct StepTraits {
   const void* layer = nullptr;  // what innermost_layer() is to give
-  std::uint64_t mode = 0;  // as above, for the model's own settings
+  std::uint64_t mode = 0;       // as above, for the model's own settings
   bool has_operators = true;
   bool is_always_full = false;
   bool rests_operators = true;  // from its start

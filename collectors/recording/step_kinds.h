@@ -5,8 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "layerprof/event.h"
 #include "file_writer.h"
+#include "layerprof/event.h"
 
 namespace layerprof::recording {
 
@@ -24,7 +24,8 @@ class StepKind {
   // Its first steps are recorded even between bursts, while any of the budget is left.
   bool is_new() const;
 
-  // Counts a step. The choice depends on nothing but that count and what steps did, so the ranks of a job make the same.
+  // Counts a step. The choice depends on nothing but that count and what steps did, so the ranks of a job make the
+  // same.
   Level next_level();
 
   // What a recorded step did: hashes of its layers and, in a full one, of its operators.

@@ -59,8 +59,7 @@ bool ThreadRecorder::is_named_step(std::string_view name) const {
   return wanted != 0 && !steps_.in_step() && step_key(name) == wanted;
 }
 
-// Where it gives true, the caller writes the span's Begin and then calls note_turn() for the last of `outers_`, if that
-// is the span's.
+// While all is recorded, such a span needs no Turn, which keeps a scope quick.
 bool ThreadRecorder::admits_outer(std::string_view name, std::string_view inputs) {
   Schedule& schedule = Schedule::current();
   if (!schedule.takes_everything()) {

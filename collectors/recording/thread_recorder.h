@@ -81,9 +81,9 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
     SpanKind kind;
     bool sampled;  // Usage is taken at both ends
     bool written;
-    bool muted;  // what it holds is dropped
-    bool is_step;  // of the StepKeeper
-    bool has_gap;  // a step inside it was skipped
+    bool muted;                  // what it holds is dropped
+    bool is_step;                // of the StepKeeper
+    bool has_gap;                // a step inside it was skipped
     bool ended;                  // a range that was ended while spans inside it were open
     std::uint32_t output_bytes;  // the last of scope_outputs_
   };

@@ -6,9 +6,9 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <set>
 #include <cerrno>
 #include <new>
+#include <set>
 #include <stdexcept>
 
 #include "probe_host.h"
@@ -47,7 +47,10 @@ thread_local std::array<char, 48> last_collective{"wait"};
 void begin_exchange(ThreadRecorder& recorder, const void* token, bool resumed) {
   if (!recorder.innermost_layer() || recorder.in_op()) return;
   recording::Encoder span;
-  recording::encode_span(span, {.kind = SpanKind::range, .name = last_collective.data(), .type = std::string(collective_type), .resumed = resumed});
+  recording::encode_span(span, {.kind = SpanKind::range,
+                                .name = last_collective.data(),
+                                .type = std::string(collective_type),
+                                .resumed = resumed});
   recorder.begin_exchange(token, recording::KnownSpan(std::string(span.bytes())));
 }
 
@@ -160,7 +163,8 @@ void record_operators(const char* probe_library) {
   if (!start) throw std::runtime_error(std::string("the probe did not load: ") + dlerror());
   recording_operators = true;
   static const ProbeSwitch* operators = reinterpret_cast<StartProbe>(start)(&host);
-  static const recording::OperatorSwitch with_threads{operators->turn_off, operators->turn_on, [] { return 31 * operators->mode() + current_settings().threads; }};
+  static const recording::OperatorSwitch with_threads{
+      operators->turn_off, operators->turn_on, [] { return 31 * operators->mode() + current_settings().threads; }};
   recording::StepKeeper::use(&with_threads);
 }
 

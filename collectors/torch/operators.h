@@ -11,7 +11,8 @@ void watch_threads(const char* torch_library);
 // Loads and starts a compiled probe. Throws std::runtime_error with the cause.
 void record_operators(const char* probe_library);
 
-// Records the regions of a frame, by Dynamo's number for it, since they hold work that nothing else shows. Needs the GIL.
+// Records the regions of a frame, by Dynamo's number for it, since they hold work that nothing else shows. Needs the
+// GIL.
 void show_compiled_region(const std::string& frame);
 
 // Around the wait for a collective.

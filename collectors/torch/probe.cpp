@@ -35,7 +35,9 @@ bool is_incidental(std::string_view name) {
 
 // They are torch.compile's own steps on the way to the generated code.
 bool is_compiler_glue(std::string_view name) {
-  constexpr auto names = std::to_array<std::string_view>({"TorchDynamo Cache Lookup", "Pregraph bytecode", "AOTDispatcher Runtime Wrapper", "## Call CompiledFxGraph", "CompiledFunction", "CUDAGraphTreeManager."});
+  constexpr auto names =
+      std::to_array<std::string_view>({"TorchDynamo Cache Lookup", "Pregraph bytecode", "AOTDispatcher Runtime Wrapper",
+                                       "## Call CompiledFxGraph", "CompiledFunction", "CUDAGraphTreeManager."});
   return std::ranges::any_of(names, [&](std::string_view start) { return name.starts_with(start); });
 }
 
@@ -44,7 +46,8 @@ Role role_of(const at::RecordFunction& function, std::string_view name, bool inc
   if (name.starts_with("Torch-Compiled Region")) return Role::compiled_region;
   if (name.starts_with("c10d::") || name.starts_with("_c10d_functional::")) return Role::collective;
   // A DataLoader opens a range of its own, which is no step of the user's.
-  return function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)") ? Role::range : Role::op;
+  return function.scope() == at::RecordScope::USER_SCOPE && !name.starts_with("enumerate(DataLoader)") ? Role::range
+                                                                                                       : Role::op;
 }
 
 struct Traits {

@@ -55,7 +55,7 @@ struct Span {
   bool resumed = false;  // it goes on with an earlier call of the layer
   bool annotated =
       false;  // the program marked it, and a last input that is a list has its flops, matmul flops and bytes
-  bool compiled = false;  // it is the root of what a compiler made
+  bool compiled = false;              // it is the root of what a compiler made
   std::optional<std::int64_t> calls;  // that it sums; 1 unless given
 };
 
@@ -127,8 +127,8 @@ inline constexpr auto level_names = std::to_array<std::string_view>({"full", "la
 // Of the innermost open span. One that has none is as full as what it holds.
 struct Detail {
   Level level = Level::full;
-  std::int64_t stride = 1;  // one step in so many was being recorded
-  std::uint64_t kind = 0;   // the same for the steps of a process that are called alike; 0 is unknown
+  std::int64_t stride = 1;   // one step in so many was being recorded
+  std::uint64_t kind = 0;    // the same for the steps of a process that are called alike; 0 is unknown
   bool follows_gap = false;  // its thread skipped steps since the last that it recorded
 };
 

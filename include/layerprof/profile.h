@@ -40,6 +40,9 @@ struct Work {
   }
 };
 
+// Of counts from an input, which may be anything up to max_time_ns.
+constexpr std::int64_t capped_sum(std::int64_t a, std::int64_t b) { return a + std::min(b, max_time_ns - a); }
+
 // Adds to a total that is unknown as soon as one of its parts is.
 template <typename T>
 void add_known(std::optional<T>& total, const std::optional<T>& part) {
@@ -294,7 +297,7 @@ struct RankRow {
 
 struct Ranks {
   std::vector<RankRow> rows;
-  int shown = 0;  // whose figures the model has: the one that computes longest
+  int shown = 0;              // whose figures the model has: the one that computes longest
   bool is_straggler = false;  // it does so by more than the noise
   double excess_ns = 0;       // over the median of the others
 };
@@ -375,8 +378,8 @@ struct Model {
   std::optional<double> unprofiled_ns;
   std::optional<Sampling> sampling;
   std::optional<Drift> drift;
-  std::optional<int> rank;  // of its process
-  std::optional<Ranks> ranks;  // where several ran it
+  std::optional<int> rank;                 // of its process
+  std::optional<Ranks> ranks;              // where several ran it
   std::shared_ptr<const Session> session;  // null unless the root is one
   std::shared_ptr<const Import> source;    // null for a recording
   double total_ns = 0;                     // of all its steps
@@ -492,7 +495,16 @@ struct Profile {
   std::vector<SampledEvent> sampled;                // of stacks with no times
 
   void add_peaks(const Peaks& more) {
-    if (std::ranges::none_of(peaks, [&](const Peaks& known) { return known.is_of_same_machine(more); })) peaks.push_back(more);
+    if (std::ranges::none_of(peaks, [&](const Peaks& known) { return known.is_of_same_machine(more); }))
+      peaks.push_back(more);
+  }
+
+  // With its peaks.
+  void add_totals(const Profile& more) {
+    for (const auto& each : more.peaks) add_peaks(each);
+    add_known(op_time_ns, more.op_time_ns);
+    kernels = capped_sum(kernels, more.kernels);
+    kernel_time_ns += more.kernel_time_ns;
   }
 
   bool has_only_stacks() const { return models.empty() && !sampled.empty(); }

@@ -66,7 +66,9 @@ class Worker:
         return self.model
 
 
-def alternate(workers: Sequence[Worker], rounds: int, steps: int, average: Callable[[list[float]], float] = statistics.median) -> list[list[float]]:
+def alternate(
+    workers: Sequence[Worker], rounds: int, steps: int, average: Callable[[list[float]], float] = statistics.median
+) -> list[list[float]]:
     """Each worker's average step in each round."""
     for worker in workers:
         worker.step(3)
@@ -80,7 +82,9 @@ def alternate(workers: Sequence[Worker], rounds: int, steps: int, average: Calla
 
 
 def peak_bytes(command: Sequence[str]) -> int:
-    return 1024 * int(subprocess.run([sys.executable, "-S", "-c", PEAK, *command], check=True, capture_output=True).stdout)
+    return 1024 * int(
+        subprocess.run([sys.executable, "-S", "-c", PEAK, *command], check=True, capture_output=True).stdout
+    )
 
 
 def ratio_text(times: Sequence[float], baseline: Sequence[float], digits: int = 2) -> str:

@@ -1,4 +1,4 @@
-"""What it costs to wrap a deployed program, with torch.profiler beside it: slowdown, report, compiled code, a long run."""
+"""What it costs to wrap a deployed program, beside torch.profiler: slowdown, report, compiled code, a long run."""
 
 import json
 import os
@@ -31,7 +31,17 @@ def slowdown(rounds: int) -> None:
         peers = [Worker([model, *flags], shell_prefix=STEADY_HEAP) for flags in ([], ["--torch-profiler"])]
         peer_bare, peer = alternate(peers, max(rounds // 4, 2), min(steps, 8), statistics.mean)
         again, default, full = (ratio_text(times, bare, 3) for times in others)
-        rows.append([model, f"{statistics.median(bare) * 1e3:.1f} ms", again, default, stated, full, ratio_text(peer, peer_bare)])
+        rows.append(
+            [
+                model,
+                f"{statistics.median(bare) * 1e3:.1f} ms",
+                again,
+                default,
+                stated,
+                full,
+                ratio_text(peer, peer_bare),
+            ]
+        )
     print_table(["Model", "Bare step", "Bare again", "layerprof", "It states", "--detail full", "torch.profiler"], rows)
 
 
@@ -39,7 +49,9 @@ def run_program(arguments: list[str], folder: Path | None = None) -> dict[str, A
     """With layerprof, if there is a folder for it. The shell notes when the program has ended."""
     command = ["sh", "-c", '"$@" && date +%s.%N', "sh", sys.executable, str(HERE / "program.py"), *arguments]
     prefix = [LAYERPROF, "run", "-o", str(folder), "--"] if folder else []
-    facts, ended = subprocess.run([*prefix, *command], check=True, capture_output=True, text=True).stdout.splitlines()[-2:]
+    facts, ended = subprocess.run([*prefix, *command], check=True, capture_output=True, text=True).stdout.splitlines()[
+        -2:
+    ]
     found = {**json.loads(facts), "report_s": time.time() - float(ended)}
     if folder:
         found["recording_bytes"] = sum(file.stat().st_size for file in (folder / "recording").iterdir())
@@ -50,8 +62,18 @@ def run_program(arguments: list[str], folder: Path | None = None) -> dict[str, A
 def reporting(folder: Path) -> None:
     run_program(["tiny-bert"], folder)  # for the probe and the peaks
     trace = folder / "trace.json"
-    runs = [(run_program(["tiny-bert"]), run_program(["tiny-bert"], folder), run_program(["tiny-bert", "--trace", str(trace)])) for _ in range(3)]
-    ours_s, theirs_s = statistics.median(run[1]["report_s"] for run in runs), statistics.median(run[2]["table_s"] for run in runs)
+    runs = [
+        (
+            run_program(["tiny-bert"]),
+            run_program(["tiny-bert"], folder),
+            run_program(["tiny-bert", "--trace", str(trace)]),
+        )
+        for _ in range(3)
+    ]
+    ours_s, theirs_s = (
+        statistics.median(run[1]["report_s"] for run in runs),
+        statistics.median(run[2]["table_s"] for run in runs),
+    )
     added = [statistics.median(run[side]["peak_bytes"] - run[0]["peak_bytes"] for run in runs) / MB for side in (1, 2)]
     sizes = [runs[-1][1]["recording_bytes"] / 100e3, trace.stat().st_size / 100e3]
     rows = [
@@ -67,7 +89,13 @@ def compiled(folder: Path) -> None:
     for name in ("resnet50", "bert"):
         models = {model["compiled"]: model for model in run_program([name, "--compile", "--steps=8"], folder)["models"]}
         root, *named = (sum(op["duration_us"] for op in layer["ops"]) for layer in models[True]["layers"])
-        rows.append([name, f"{100 * sum(named) / (root + sum(named)):.1f}%", *(f"{models[each]['matmul_flops']:,}" for each in (True, False))])
+        rows.append(
+            [
+                name,
+                f"{100 * sum(named) / (root + sum(named)):.1f}%",
+                *(f"{models[each]['matmul_flops']:,}" for each in (True, False)),
+            ]
+        )
     print_table(["Compiled", "Kernel time on named modules", "matmul_flops", "Eager"], rows)
 
 
@@ -76,8 +104,16 @@ def long_run(folder: Path) -> None:
     run = run_program(["tiny-bert", f"--seconds={60 * minutes}"], folder)
     counted = sum(model["steps"] + model["warmup_steps"] + model["left_out_steps"] for model in run["models"])
     memory = peak_bytes([LAYERPROF, "report", str(folder)])
-    row = [f"{run['steps']:,}", f"{counted:,}", f"{run['recording_bytes'] / MB:.0f} MB", f"{run['report_s']:.1f} s", f"{memory / MB:.0f} MB"]
-    print_table([f"Steps in {minutes:g} minutes", "Counted", "Recording", "From the end to the report", "Its memory"], [row])
+    row = [
+        f"{run['steps']:,}",
+        f"{counted:,}",
+        f"{run['recording_bytes'] / MB:.0f} MB",
+        f"{run['report_s']:.1f} s",
+        f"{memory / MB:.0f} MB",
+    ]
+    print_table(
+        [f"Steps in {minutes:g} minutes", "Counted", "Recording", "From the end to the report", "Its memory"], [row]
+    )
 
 
 def serving(rounds: int) -> None:

@@ -25,7 +25,7 @@ from compare import Json, Row
 
 HERE = Path(__file__).resolve().parent
 MODELS = ("bert", "resnet50", "bert-b1", "llama-token")
-BUDGET_S = 465
+BUDGET_S = 570
 STEPS = 20
 ROUNDS = 15
 NCU_OPTIONS = """--cache-control none --clock-control none --profile-from-start off
@@ -90,7 +90,7 @@ class Checks:
     def report(self, name: str, model: str, replayed: bool = False) -> Json:
         report = json.loads((self.work / f"{model}-{name}" / "report.json").read_text())
         found = [each for each in report["models"] if each["gpu"] and each["cuda_graph"] == replayed]
-        if not found or (name != "traced" and not found[0]["gpu"]["counters"]):
+        if not found or (name not in ("traced", "replayed") and not found[0]["gpu"]["counters"]):
             raise RuntimeError(" ".join(note["message"] for note in report["notes"]))
         return dict(found[0])
 
@@ -173,7 +173,7 @@ class Checks:
     def busy_overhead(self, model: str) -> Iterator[Row]:
         sides = {mode: partial(self.profile, mode, model, mode) for mode in ("none", "sampled")}
         ratios = self.overhead(model, {**sides})
-        for mode, limit in (("none", 1.03), ("sampled", 1.05)):
+        for mode, limit in (("none", 1.02), ("sampled", 1.05)):
             yield Row(f"slowdown, counters {mode}", ratios[mode][1], f"at most {limit}×", ratios[mode][0] <= limit)
         yield compare.cost_of_sampling(self.events("sampled", model))
 
@@ -181,8 +181,34 @@ class Checks:
         peers = {tool: partial(self.start, f"{tool}-timed", model) for tool in ("torch", "proton")}
         ratios = self.overhead(model, {"layerprof": partial(self.profile, "timed", model), **peers})
         ours, text = ratios["layerprof"]
+        yield Row("slowdown", text, "at most 1.1×", ours <= 1.1)
         for tool in peers:
             yield Row("slowdown", text, f"under {tool}'s {ratios[tool][1]}", ours < ratios[tool][0])
+
+    def replay_overhead(self, model: str) -> Iterator[Row]:
+        """Tracing rests only while replays go on, so each side runs for several rounds of that at a time."""
+        replays = 6000
+        with self.start("bare", model) as bare, self.profile("replayed", model) as ours:
+            for program in (bare, ours):
+                program.ask("steps 3")
+                program.ask("graph")
+            means = [[statistics.mean(side.ask(f"steps {replays}")) for side in (bare, ours)] for _ in range(2)]
+        ratio = statistics.mean(profiled / plain for plain, profiled in means)
+        yield Row("slowdown of a graph", f"{ratio:.3f}×", "at most 1.05×", ratio <= 1.05)
+        report = self.report("replayed", model, replayed=True)
+        counted = report["steps"] + report["warmup_steps"] + report["left_out_steps"]
+        yield Row("replays counted", str(counted), str(2 * replays), abs(counted - 2 * replays) <= replays / 100)
+
+    def compiled(self, model: str) -> Iterator[Row]:
+        with self.profile("compiled", model) as program:
+            for line in ("steps 3", "compile", f"steps {STEPS}"):
+                program.ask(line)
+        models = json.loads((self.work / f"{model}-compiled" / "report.json").read_text())["models"]
+        eager, compiled = (next(each for each in models if each["compiled"] == wanted) for wanted in (False, True))
+        named = 1 - compiled["layers"][0]["gpu_duration_us"] / compiled["gpu_duration_us"]
+        yield Row("compiled: GPU time on named modules", f"{named:.1%}", "at least 95%", named >= 0.95)
+        ours, wanted = compiled["matmul_flops"], eager["matmul_flops"]
+        yield Row("compiled: matmul_flops", str(ours), str(wanted), ours == wanted)
 
 
 def unpack(wheel: Path, folder: Path) -> Path:
@@ -232,6 +258,7 @@ def main() -> int:
         # What is likeliest to be slow comes last, so that it cannot take the time of the rest.
         plan = [(model, check) for check in (checks.tracing, checks.sampled) for model in MODELS]
         plan += [("bert-b128", checks.busy_overhead), ("bert-b1", checks.idle_overhead)]
+        plan += [("llama-token", checks.replay_overhead), ("bert-b1", checks.compiled)]
         plan += [("bert-b1", checks.exact_scopes), *((model, checks.exact) for model in MODELS)]
         for model, check in plan:
             if args.only not in f"{model} {check.__name__}":

@@ -2,6 +2,7 @@
 
 steps N [TOOL]   N steps, each waited for, under `torch` or `proton` if given; gives their seconds
 graph            from now on a step is the replay of a CUDA graph
+compile          from now on the model is compiled, with mode reduce-overhead
 halve            from now on the tokens are half as many, which makes another model
     kernels N        gives torch.profiler's kernels of N steps, as [name, microseconds]
 marked           one step between cudaProfilerStart and Stop, for Nsight Compute
@@ -72,6 +73,8 @@ def main() -> None:
             with torch.cuda.graph(graph):
                 eager()
             step = graph.replay
+        elif verb == "compile":
+            model = torch.compile(model, mode="reduce-overhead")
         elif verb == "halve":
             inputs = {name: value[:, : value.shape[1] // 2] for name, value in inputs.items()}
         elif verb == "kernels":

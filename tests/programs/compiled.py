@@ -60,7 +60,9 @@ def digest(text):
     return hashlib.sha256(text).hexdigest()
 
 
-GraphLowering.save_output_code = staticmethod(lambda code: print("code", digest(code[code.index("def call") :].encode())))
+GraphLowering.save_output_code = staticmethod(
+    lambda code: print("code", digest(code[code.index("def call") :].encode()))
+)
 inner = Block()
 
 

@@ -1,4 +1,4 @@
-"""Compiles Inductor's Python wrapper again, with calls into the native collector around each kernel and external call."""
+"""Compiles Inductor's Python wrapper again, with marks for the collector around each kernel and external call."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _like(statement: ast.stmt, source: str) -> list[ast.stmt]:
 
 
 class Matcher:
-    """Finds the description of each call. Repeated layers share a kernel, so its calls are told apart by their order."""
+    """Finds the description of each call. Repeated layers share a kernel, so its calls go by their order."""
 
     def __init__(self, tree: ast.Module, calls: list[dict[str, Any]]) -> None:
         self.by_kernel: dict[str, collections.deque[dict[str, Any]]] = collections.defaultdict(collections.deque)
@@ -45,7 +45,11 @@ class Matcher:
         self.functions = {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}
         self.kernels = set(self.by_kernel)
         for node in tree.body:
-            if isinstance(node, ast.Assign) and (made := _call_in(node)) and ast.unparse(made.func).startswith("async_compile."):
+            if (
+                isinstance(node, ast.Assign)
+                and (made := _call_in(node))
+                and ast.unparse(made.func).startswith("async_compile.")
+            ):
                 self.kernels.add(ast.unparse(node.targets[0]))
 
     def match(self, statement: ast.stmt) -> dict[str, Any] | None:
@@ -58,8 +62,13 @@ class Matcher:
             return UNKNOWN
         if not callee.startswith(EXTERNAL):
             return None
-        results = [keyword.value for keyword in call.keywords if keyword.arg == "out"] or getattr(statement, "targets", [])
-        at = next((self.places.get(node.id) for each in results for node in ast.walk(each) if isinstance(node, ast.Name)), None)
+        results = [keyword.value for keyword in call.keywords if keyword.arg == "out"] or getattr(
+            statement, "targets", []
+        )
+        at = next(
+            (self.places.get(node.id) for each in results for node in ast.walk(each) if isinstance(node, ast.Name)),
+            None,
+        )
         # One that works in place has no name in the code.
         if at is None and self.next < len(self.externals) and self.externals[self.next]["result"] not in self.names:
             at = self.next
@@ -102,7 +111,9 @@ class Marker:
                 marked.append(statement)
                 continue
             site = f"_layerprof_run, {self._add(call)}"
-            marked[len(marked) - allocations : len(marked) - allocations] = _like(statement, f"_layerprof_full = _layerprof.enter_site({site})")
+            marked[len(marked) - allocations : len(marked) - allocations] = _like(
+                statement, f"_layerprof_full = _layerprof.enter_site({site})"
+            )
             allocations = 0
             if not call.get("kernel"):
                 marked.append(statement)
@@ -110,7 +121,11 @@ class Marker:
             begin = f"""if _layerprof_full:
                 try: _layerprof.begin_kernel({", ".join([site, *call.get("figures", ())])})
                 except Exception: _layerprof.begin_kernel({site})"""
-            marked += [*_like(statement, begin), statement, *_like(statement, "if _layerprof_full: _layerprof.end_kernel(_layerprof_run)")]
+            marked += [
+                *_like(statement, begin),
+                statement,
+                *_like(statement, "if _layerprof_full: _layerprof.end_kernel(_layerprof_run)"),
+            ]
         return marked
 
 
@@ -134,11 +149,19 @@ def instrument(call: Any, origins: dict[str, Any]) -> Any:
                 continue
             name = f"_layerprof_graph{next(_serial)}"
             scope[name] = native.compiled_graph((origins["root"],) * 2, marker.sites)
-            enter, guard = _like(function, f"_layerprof_run = _layerprof.enter_graph({name})\ntry: pass\nfinally: _layerprof.leave_graph(_layerprof_run)")
+            enter, guard = _like(
+                function,
+                f"_layerprof_run = _layerprof.enter_graph({name})\n"
+                "try: pass\nfinally: _layerprof.leave_graph(_layerprof_run)",
+            )
             vars(guard)["body"] = body
             function.body = [enter, guard]
-            code = _code_named(compile(ast.Module([function], []), scope["__file__"], "exec", dont_inherit=True), function.name)
-            changes.append((scope[function.name] if holder is function else vars(scope[vars(holder)["name"]])[function.name], code))
+            code = _code_named(
+                compile(ast.Module([function], []), scope["__file__"], "exec", dont_inherit=True), function.name
+            )
+            changes.append(
+                (scope[function.name] if holder is function else vars(scope[vars(holder)["name"]])[function.name], code)
+            )
     if any(matcher.by_kernel.values()):
         raise LookupError("a kernel's call was not found in the generated code")
     scope["_layerprof"] = native

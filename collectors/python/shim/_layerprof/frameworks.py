@@ -1,4 +1,4 @@
-"""Tells the native collector where each framework keeps its layers. Whatever describes a tensor must be written in C."""
+"""Tells the collector where each framework keeps its layers. Whatever describes a tensor must be written in C."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-DTYPES = "bool int8 uint8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
+DTYPES = ["bool", "uint8", "bfloat16", "complex64", "complex128"]
+DTYPES += ["int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
 
 def record_layers(layer_class: Any, **description: object) -> None:
@@ -46,7 +47,10 @@ def attach_keras(keras: ModuleType) -> None:
     native.fact("keras", str(keras.__version__))
     backend, numpy = keras.backend.backend(), sys.modules["numpy"]
     plain = attrgetter("shape"), attrgetter("dtype")
-    tensors: list[tuple[object, ...]] = [(keras.Variable, attrgetter("_shape"), attrgetter("_dtype")), (numpy.ndarray, *plain)]
+    tensors: list[tuple[object, ...]] = [
+        (keras.Variable, attrgetter("_shape"), attrgetter("_dtype")),
+        (numpy.ndarray, *plain),
+    ]
     symbols = [keras.KerasTensor]
     names: dict[object, str] = {key: name for name in DTYPES for key in (name, numpy.dtype(name))}
     framework = sys.modules.get(backend)
@@ -60,7 +64,9 @@ def attach_keras(keras: ModuleType) -> None:
         names |= {getattr(framework, name): name for name in DTYPES}
     elif framework and backend == "jax":
         symbols.append(framework.core.Tracer)
-        native.note("keras_on_jax", "JAX computes after a call has returned, so a layer's time is only that of its dispatch.")
+        native.note(
+            "keras_on_jax", "JAX computes after a call has returned, so a layer's time is only that of its dispatch."
+        )
     record_layers(
         keras.layers.Layer,
         children="_layers",

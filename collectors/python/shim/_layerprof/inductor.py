@@ -7,7 +7,6 @@ generation showed is kept in layerprof's cache, and a graph that lacks it is gen
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -21,6 +20,7 @@ from typing import Any
 
 from . import call_sites, kernel_origins, native
 from .module_paths import Namer
+from .wrapping import wrap, wrap_if_present
 
 # What these run is PyTorch's own operators, or Inductor's code.
 KNOWN_BACKENDS = ("eager", "aot_eager", "cudagraphs", "inductor")
@@ -41,12 +41,6 @@ _current = threading.local()
 
 def _frame() -> Frame:
     return getattr(_current, "frame", None) or Frame(Namer({}, []))
-
-
-def _wrap(owner: Any, name: str, replacement: Any) -> None:
-    original = getattr(owner, name)
-    method = functools.wraps(original)(lambda *arguments, **keywords: replacement(original, *arguments, **keywords))
-    setattr(owner, name, staticmethod(method) if isinstance(vars(owner).get(name), staticmethod) else method)
 
 
 def _give_up(error: Exception) -> None:
@@ -131,7 +125,7 @@ def _look_up(look_up: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 def follow_frames(output_graph: ModuleType) -> None:
-    _wrap(output_graph.OutputGraph, "call_user_compiler", _compile_frame)
+    wrap(output_graph.OutputGraph, "call_user_compiler", _compile_frame)
 
 
 def follow_code(_compile_fx: ModuleType) -> None:
@@ -139,12 +133,11 @@ def follow_code(_compile_fx: ModuleType) -> None:
     from torch._inductor.codegen import wrapper
 
     writer = getattr(wrapper, "PythonWrapperCodegen", None) or vars(wrapper)["WrapperCodeGen"]
-    _wrap(scheduler.SchedulerNode, "mark_run", kernel_origins.see_node)
-    _wrap(scheduler.Scheduler, "codegen_extern_call", kernel_origins.see_external_call)
-    _wrap(writer, "generate_kernel_call", kernel_origins.see_kernel_call)
+    wrap(scheduler.SchedulerNode, "mark_run", kernel_origins.see_node)
+    wrap(scheduler.Scheduler, "codegen_extern_call", kernel_origins.see_external_call)
+    wrap(writer, "generate_kernel_call", kernel_origins.see_kernel_call)
     for entry in pattern_matcher.PatternEntry.__subclasses__():
-        _wrap(entry, "apply", kernel_origins.see_pattern)
-    _wrap(graph.GraphLowering, "compile_to_module", _generate)
-    _wrap(codecache.FxGraphCache, "_lookup_graph", _look_up)
-    if hasattr(codecache.CompiledFxGraph, "post_compile"):
-        _wrap(codecache.CompiledFxGraph, "post_compile", _check)
+        wrap(entry, "apply", kernel_origins.see_pattern)
+    wrap(graph.GraphLowering, "compile_to_module", _generate)
+    wrap(codecache.FxGraphCache, "_lookup_graph", _look_up)
+    wrap_if_present(codecache.CompiledFxGraph, "post_compile", _check)

@@ -8,7 +8,7 @@ import math
 import re
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -102,7 +102,19 @@ def see_pattern(apply: Any, entry: Any, match: Any, graph: Any, *rest: Any, **ke
     result = apply(entry, match, graph, *rest, **keywords)
     made = [node for node in graph.nodes if node not in before and node.op == "call_function" and _multiplies(node)]
     if len(made) == 1 and nodes:
-        _matched[made[0]] = [part for node in nodes for part in _matched.get(node, [_Gone(node.target, {key: node.meta[key] for key in ("nn_module_stack", "original_aten") if key in node.meta})])]
+        _matched[made[0]] = [
+            part
+            for node in nodes
+            for part in _matched.get(
+                node,
+                [
+                    _Gone(
+                        node.target,
+                        {key: node.meta[key] for key in ("nn_module_stack", "original_aten") if key in node.meta},
+                    )
+                ],
+            )
+        ]
     return result
 
 
@@ -122,13 +134,15 @@ def _multiplies(node: Any) -> bool:
     return bool(MAY_MULTIPLY.search(_name(node.target))) or hasattr(node.target, "_inductor_lowering_function")
 
 
-def _computed_in(node: Any, external: set[Any], counted: set[Any]) -> list[Any]:
-    """A node's origins also name what came before a contraction, and the external call that it is made for."""
+def _computed_in(node: Any, external: set[Any], counted: set[Any], is_epilogue: bool) -> list[Any]:
+    """A node's origins also name what came before a contraction, and all operands of the call that it is for."""
     origins = _origins(node)
     products = [each for each in origins if _multiplies(each) and each not in external and each not in counted]
     if products and node.is_template():
         return [node.node.origin_node] if node.node.origin_node in products else products[:1]
-    if products:
+    if is_epilogue:
+        origins = [each for each in origins if not _multiplies(each) and _computes(each)]
+    elif products:
         origins = [each for each in origins if each not in external]
     reached = set(origins[-1:])
     for origin in reversed(origins):
@@ -171,16 +185,25 @@ def _bytes(call: Call) -> tuple[Any, Any]:
     graph = call.lowering
     written = {each.name for node in call.nodes for each in node.read_writes.writes}
 
-    def total(accesses: Sequence[Any]) -> Any:
-        elements: dict[str, Any] = collections.defaultdict(int)
-        for each in accesses:
-            # A gather reads the rows that it takes.
-            elements[each.name] += math.prod(each.size) if hasattr(each, "size") and each.is_indirect() else each.get_numel()
-        return sum(sympy.Min(count, graph.get_numel(name)) * graph.get_dtype(name).itemsize for name, count in elements.items())
+    def total(kind: str, is_wanted: Callable[[str], bool]) -> Any:
+        """A buffer counts once, however many of the kernel's loops pass over it."""
+        most: dict[str, Any] = collections.defaultdict(int)
+        for node in call.nodes:
+            elements: dict[str, Any] = collections.defaultdict(int)
+            for each in getattr(node.read_writes, kind):
+                if type(each).__name__ != "WeakDep" and is_wanted(each.name):
+                    # A gather reads the rows that it takes.
+                    elements[each.name] += (
+                        math.prod(each.size) if hasattr(each, "size") and each.is_indirect() else each.get_numel()
+                    )
+            most.update({name: sympy.Max(most[name], count) for name, count in elements.items()})
+        return sum(
+            sympy.Min(count, graph.get_numel(name)) * graph.get_dtype(name).itemsize for name, count in most.items()
+        )
 
-    reads = [each for node in call.nodes for each in node.read_writes.reads if type(each).__name__ != "WeakDep"]
-    writes = [each for node in call.nodes for each in node.read_writes.writes]
-    return total([each for each in reads if each.name not in written]), total([each for each in writes if each.name not in graph.removed_buffers])
+    return total("reads", lambda name: name not in written), total(
+        "writes", lambda name: name not in graph.removed_buffers
+    )
 
 
 def _listed(names: Sequence[str], limit: int) -> str:
@@ -213,8 +236,10 @@ def describe(calls: Sequence[Call], namer: Namer) -> dict[str, Any]:
     counted: set[Any] = set()
     described = []
     for call in calls:
-        nodes = sorted({origin for node in call.nodes for origin in _computed_in(node, external, counted)}, key=lambda each: each.name)
-        nodes = sorted(nodes) if len({node.graph for node in nodes}) == 1 else nodes
+        has_template = any(node.is_template() for node in call.nodes)
+        nodes = sorted(
+            {origin for node in call.nodes for origin in _computed_in(node, external, counted, has_template)}
+        )
         entry = {"kernel": call.kernel, "result": call.nodes[0].node.get_name() if call.is_external else None}
         entry["modules"] = _place([part for node in nodes for part in _matched.get(node, [node])], namer)
         with contextlib.suppress(LookupError, AttributeError, NotImplementedError):
@@ -222,7 +247,10 @@ def describe(calls: Sequence[Call], namer: Namer) -> dict[str, Any]:
                 work = [_flops(node, node in external) for node in nodes if node not in counted]
                 figures = sum(flops for flops, _ in work), sum(products for _, products in work), *_bytes(call)
                 entry["figures"] = [pexpr(call.lowering.sizevars.simplify(each)) for each in figures]
-                operand = next((node.all_input_nodes[-1] for node in nodes if _name(node.target) in (*PRODUCTS, "convolution")), nodes[-1])
+                operand = next(
+                    (node.all_input_nodes[-1] for node in nodes if _name(node.target) in (*PRODUCTS, "convolution")),
+                    nodes[-1],
+                )
                 entry["dtype"] = str(getattr(operand.meta.get("val"), "dtype", "float32")).removeprefix("torch.")
         counted.update(nodes)
         described.append(entry)

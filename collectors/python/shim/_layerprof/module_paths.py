@@ -1,4 +1,4 @@
-"""Turns Dynamo's sources of modules, such as `getattr(L['self'].layers, '0')`, into the paths that eager layers have."""
+"""Turns Dynamo's sources of modules, such as `getattr(L['self'].layers, '0')`, into the paths of eager layers."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ class Module(NamedTuple):
 def _steps_of(source: str) -> Steps:
     """The first is the scope, L or G."""
     scope = re.search(r"([LG])\[", source)
-    source = SLICED.sub(lambda at: f".{int(at[1] or 0) + int(at[2] or 1) * int(at[3])}", source if scope else f".{source}")
+    source = SLICED.sub(
+        lambda at: f".{int(at[1] or 0) + int(at[2] or 1) * int(at[3])}", source if scope else f".{source}"
+    )
     steps = ("".join(groups) for groups in STEP.findall(source.partition("[slice(")[0]))
     return (scope[1] if scope else "", *(step for step in steps if step not in ("_modules", "_orig_mod")))
 
@@ -47,7 +49,9 @@ class Namer:
     """Paths start from the module that most of a graph is in. `root` is its class, or empty if there is none."""
 
     def __init__(self, scopes: Mapping[str, Mapping[str, object]], nodes: Sequence[Any]) -> None:
-        sources = collections.Counter(source for node in nodes for source, _ in (node.meta.get("nn_module_stack") or {}).values())
+        sources = collections.Counter(
+            source for node in nodes for source, _ in (node.meta.get("nn_module_stack") or {}).values()
+        )
         roots: collections.Counter[tuple[Steps, str]] = collections.Counter()
         for source, count in sources.items():
             roots[_first_module(scopes, _steps_of(source))] += count
@@ -60,7 +64,11 @@ class Namer:
         for key, (source, kind) in (node.meta.get("nn_module_stack") or {}).items():
             steps, name = _steps_of(source), getattr(kind, "__name__", None) or str(kind).rpartition(".")[2]
             holder = max((each for each in holders if steps[: len(each)] == each), key=len, default=None)
-            path = (*(module.path for module in modules[-1:]), name) if holder is None else holders[holder] + steps[len(holder) :]
+            path = (
+                (*(module.path for module in modules[-1:]), name)
+                if holder is None
+                else holders[holder] + steps[len(holder) :]
+            )
             holders[steps] = path
             if path:
                 modules.append(Module(".".join(path), name, str(key).partition("@")[2]))

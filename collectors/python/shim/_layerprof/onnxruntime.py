@@ -9,6 +9,7 @@ import types
 import weakref
 
 from . import native
+from .wrapping import wrap_if_present
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,22 +31,16 @@ def attach(package: types.ModuleType) -> None:
     options_class, session_class = package.SessionOptions, package.InferenceSession
     for name in dir(options_class):
         if name.startswith(("add_", "register_")):
-            _wrap(options_class, name, _remember_call)
-    _wrap(session_class, "_create_inference_session", functools.partial(_create, package))
+            wrap_if_present(options_class, name, _remember_call)
+    wrap_if_present(session_class, "_create_inference_session", functools.partial(_create, package))
     for name in ("run", "run_with_ort_values", "run_with_ortvaluevector"):
-        _wrap(session_class, name, _run)
-    _wrap(session_class, "run_with_iobinding", _run_with_binding)
+        wrap_if_present(session_class, name, _run)
+    wrap_if_present(session_class, "run_with_iobinding", _run_with_binding)
     for name in ("bind_cpu_input", "bind_ortvalue_input", "bind_input", "clear_binding_inputs"):
-        _wrap(package.IOBinding, name, _bind)
-    _wrap(session_class, "run_async", _run_async)
-    _wrap(session_class, "end_profiling", _end_profiling)
+        wrap_if_present(package.IOBinding, name, _bind)
+    wrap_if_present(session_class, "run_async", _run_async)
+    wrap_if_present(session_class, "end_profiling", _end_profiling)
     atexit.register(_end_all_profiles)
-
-
-def _wrap(owner: type, name: str, replacement: Callable[..., Any]) -> None:
-    if (original := getattr(owner, name, None)) is not None:
-        method = functools.wraps(original)(lambda *arguments, **keywords: replacement(original, *arguments, **keywords))
-        setattr(owner, name, method)
 
 
 def _remember_call(method: Callable[..., Any], options: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -1,0 +1,79 @@
+#include "between_steps.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "statistics.h"
+
+namespace layerprof {
+
+Succession follow_owners(const Survey& survey) {
+  const auto step = [&](std::size_t index) -> const StepEntry& { return survey.steps[index]; };
+  Succession succession{std::vector<std::optional<Gap>>(survey.steps.size())};
+  std::map<std::tuple<std::size_t, std::string_view, std::int64_t>, StepIndices> by_owner;
+  std::vector<double> thread_total_ns(survey.threads.size());
+  std::vector<double> stepped_before_ns;  // on its thread
+  StepIndices thread_gaps(survey.threads.size());
+  StepIndices gaps_before;  // likewise: how often steps were skipped
+  for (std::size_t index = 0; index < survey.steps.size(); ++index) {
+    const Root& root = survey.root_of(step(index));
+    // Between two calls of an inner layer lies the rest of the model, which is no pause.
+    if (!root.nested && (!root.source || root.source->timing == Timing::timeline))
+      by_owner[{step(index).thread, root.owner, root.instance}].push_back(index);
+    gaps_before.push_back(thread_gaps[step(index).thread] += step(index).detail.follows_gap ? 1 : 0);
+    stepped_before_ns.push_back(thread_total_ns[step(index).thread]);
+    thread_total_ns[step(index).thread] += step(index).duration_ns();
+  }
+  for (const auto& [owner, steps] : by_owner) {
+    for (std::size_t at = 0; at + 1 < steps.size(); ++at) {
+      const StepEntry& from = step(steps[at]);
+      const StepEntry& to = step(steps[at + 1]);
+      if (survey.is_paused_between(from, to) || (from.device && to.flaw > Flaw::bare)) continue;
+      if (gaps_before[steps[at + 1]] != gaps_before[steps[at]]) continue;
+      if (!from.is_unprofiled && to.is_unprofiled) continue;  // a profile was written in between
+      const double others_ns = stepped_before_ns[steps[at + 1]] - stepped_before_ns[steps[at]] - from.duration_ns();
+      Gap gap{std::max(static_cast<double>(to.begin_ns - from.end_ns) - others_ns, 0.0)};
+      // A host that waits for a GPU spins, and its own steps end earlier.
+      if (from.usage && to.usage && !from.device) {
+        gap.cpu_ns = static_cast<double>(to.usage->first.thread_cpu_ns - from.usage->last.thread_cpu_ns) - others_ns;
+      }
+      succession.gaps[steps[at]] = gap;
+    }
+    for (auto first = steps.begin(); first != steps.end();) {
+      const auto end =
+          std::find_if(first, steps.end(), [&](auto at) { return gaps_before[at] != gaps_before[*first]; });
+      for (auto& sequence : find_sequences(survey, {first, end})) {
+        succession.gaps[sequence.decode.back()].reset();  // what follows the last token is no part of making one
+        succession.sequences.push_back(std::move(sequence));
+      }
+      first = end;
+    }
+  }
+  return succession;
+}
+
+std::optional<BetweenSteps> mean_gap(const Succession& succession, const StepIndices& steps, StepIndices& in_mean) {
+  StepIndices followed;
+  std::vector<double> durations_ns;
+  for (const auto index : steps) {
+    if (!succession.gaps[index]) continue;
+    followed.push_back(index);
+    durations_ns.push_back(succession.gaps[index]->duration_ns);
+  }
+  if (followed.empty()) return std::nullopt;
+  double total_ns = 0;
+  std::optional<double> cpu_ns = 0;
+  const auto kept = middle_indices(durations_ns);
+  for (const auto at : kept) {
+    in_mean.push_back(followed[at]);
+    total_ns += durations_ns[at];
+    add_known(cpu_ns, succession.gaps[followed[at]]->cpu_ns);
+  }
+  std::sort(durations_ns.begin(), durations_ns.end());
+  BetweenSteps between{std::ssize(kept), total_ns / static_cast<double>(kept.size()), quantile(durations_ns, 0.5)};
+  if (cpu_ns && total_ns > 0) between.busy_share = std::clamp(*cpu_ns / total_ns, 0.0, 1.0);
+  return between;
+}
+
+}  // namespace layerprof

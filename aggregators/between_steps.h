@@ -1,0 +1,28 @@
+// What lies between the steps of one owner on one thread: pauses, and the order that makes them a generated sequence.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "generation.h"
+#include "step_choice.h"
+
+namespace layerprof {
+
+// From the end of a step to the next step of its owner on its thread, less the steps of other models in between.
+struct Gap {
+  double duration_ns = 0;
+  std::optional<double> cpu_ns;
+};
+
+struct Succession {
+  std::vector<std::optional<Gap>> gaps;  // after each of Survey::steps
+  std::vector<Sequence> sequences;
+};
+
+Succession follow_owners(const Survey& survey);
+
+// Of the gaps after `steps`. It lists in `in_mean` the steps whose gaps the mean is of.
+std::optional<BetweenSteps> mean_gap(const Succession& succession, const StepIndices& steps, StepIndices& in_mean);
+
+}  // namespace layerprof

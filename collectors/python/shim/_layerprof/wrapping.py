@@ -1,0 +1,19 @@
+"""Puts a function around a method of a framework's class."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def wrap(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+    """`replacement` gets the original, and then its arguments. Raises AttributeError if there is none."""
+    original = getattr(owner, name)
+    method = functools.wraps(original)(lambda *arguments, **keywords: replacement(original, *arguments, **keywords))
+    setattr(owner, name, staticmethod(method) if isinstance(vars(owner).get(name), staticmethod) else method)
+
+
+def wrap_if_present(owner: type, name: str, replacement: Callable[..., Any]) -> None:
+    if hasattr(owner, name):
+        wrap(owner, name, replacement)

@@ -120,7 +120,12 @@ std::optional<Finding> python_overhead(const Symptoms& symptoms) {
   double op_calls = 0;
   double layer_calls = 0;
   double dispatch_ns = 0;
+  double collective_ns = 0;
   for (const auto& layer : model.layers) {
+    if (layer.type == collective_type) {
+      collective_ns += layer.duration_ns;
+      continue;
+    }
     layer_calls += layer.calls;
     for (const auto& op : layer.operators) {
       op_ns += op.duration_ns;
@@ -130,7 +135,7 @@ std::optional<Finding> python_overhead(const Symptoms& symptoms) {
       for (const auto& op : layer.operators) dispatch_ns += op.duration_ns;
     }
   }
-  const double python_ns = model.duration_ns - op_ns;
+  const double python_ns = model.duration_ns - op_ns - collective_ns;
   if (!model.known_work || model.session || model.is_annotated ||
       python_ns + dispatch_ns < min_share * model.duration_ns)
     return std::nullopt;
@@ -138,7 +143,7 @@ std::optional<Finding> python_overhead(const Symptoms& symptoms) {
   Finding finding{.code = "python_overhead", .estimated_saving_ns = python_ns};
   if (python_ns > max_framework_ns * (op_calls + layer_calls)) {
     const auto outside_ops_ns = [](const Layer& layer) {
-      double duration_ns = layer.duration_ns;
+      double duration_ns = layer.type == collective_type ? 0 : layer.duration_ns;
       for (const auto& op : layer.operators) duration_ns -= op.duration_ns;
       return duration_ns;
     };
@@ -156,8 +161,9 @@ std::optional<Finding> python_overhead(const Symptoms& symptoms) {
       fmt::format("{} a step take {} each, and {} of the step is Python between them (recording included).",
                   counted(op_calls, "operator"), duration_text(share_of(op_ns, op_calls)),
                   percent_text(python_ns, model.duration_ns));
-  finding.change = model.compiled ? "Batch more inputs into a step, and mend any graph breaks: TORCH_LOGS=graph_breaks lists them."
-                                  : "Batch more inputs into a step, or compile the model.";
+  finding.change = model.compiled
+                       ? "Batch more inputs into a step, and mend any graph breaks: TORCH_LOGS=graph_breaks lists them."
+                       : "Batch more inputs into a step, or compile the model.";
   if (!model.compiled) finding.snippet = "model = torch.compile(model)";
   return finding;
 }

@@ -78,7 +78,9 @@ struct Group {
     }
     if (!flops && bytes && busy_ns > 0) return rate_text(*bytes / busy_ns, "B/s") + " of DRAM";
     if (!flops || kind.duration_ns <= 0 || (!model.on_cpu && !model.gpu && !model.known_work))
-      return op_ns > 0 && model.known_work ? "no formula for some of its operators" : "";
+      return op_ns > 0 && model.known_work && !(model.sampling && model.uncosted.empty())
+                 ? "no formula for some of its operators"
+                 : "";
     if (kind.name == between_layers && busy_ns > 0) return "most is " + op.winner();
     if (kind.name == between_layers) {
       if (overhead.winner() == "launch" && op_ns == 0) return "launching the graph";

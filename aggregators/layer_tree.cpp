@@ -195,7 +195,7 @@ double LayerTree::add_op(CallTree op, std::size_t node, bool priced) {
   Node& layer = nodes_[node];
   layer.work.operators.add(op, bill, op.front().duration_ns() - inner_ns, full_steps_, role_.weight);
   for (const auto& piece : bill.pieces) {
-    step_amount_ += piece.cost.work.flops + piece.cost.work.bytes();
+    variety_.add(piece.cost.work);
     layer.work.known += piece.cost.work * role_.weight;
     layer.work.families.insert(piece.cost.family);
     // In a model on a GPU, what runs on the host has no roof.
@@ -264,17 +264,17 @@ void LayerTree::close_step() {
   timed_nodes_.clear();
   if (context_.cpu) context_.cpu->close_step(role_);
   mean_steps_ += role_.in_mean ? 1 : 0;
-  if (role_.weight == 0) return;
-  ++full_steps_;
-  work_varies_ |= amounts_.try_emplace(role_.variant, step_amount_).first->second != step_amount_;
-  step_amount_ = 0;
+  full_steps_ += role_.weight > 0 ? 1 : 0;
+  variety_.close_step(role_);
 }
 
 Layer LayerTree::finish_layer(std::size_t index, double weight_bytes, std::string_view host) const {
   const Node& node = nodes_[index];
   const auto steps = static_cast<double>(mean_steps_);
   const Divisors divisors = divisors_of(node);
-  const bool has_operators = operators_ && node.work.is_described();
+  const bool has_operators =
+      operators_ && node.work.is_described() && !is_blurred(node) &&
+      std::ranges::none_of(node.children, [&](std::size_t child) { return is_blurred(nodes_[child]); });
   Layer layer = node.sums;
   layer.calls /= steps;
   layer.duration_ns = node.work.timed.duration_ns / steps;
@@ -343,7 +343,7 @@ void LayerTree::finish(Model& model) const {
   if (model.drift) model.drift->layer = std::ranges::max_element(nodes_, {}, &Node::growth_ns)->sums.name;
   // Where every timed step is full, its figures are its own.
   if (model.sampling && operators_ && full_steps_ < mean_steps_) {
-    model.sampling->work_varies = work_varies_ || std::ranges::any_of(nodes_, [](const Node& node) {
+    model.sampling->work_varies = variety_.makes_estimates() || std::ranges::any_of(nodes_, [](const Node& node) {
                                     return node.work.timed.entries != node.work.described.entries;
                                   });
   }
@@ -373,12 +373,14 @@ void LayerTree::finish_totals(Model& model) const {
     model.known_work = Work{};
     std::map<std::string, double, std::less<>> uncosted_ns;
     for (const Node& node : nodes_) {
-      if (!node.is_in_mean) continue;
-      const Divisors divisors = divisors_of(node);
+      if (!node.is_in_mean && !is_blurred(node)) continue;
+      const Divisors divisors = divisors_of(is_blurred(node) ? nodes_[node.sums.parent.value_or(0)] : node);
       Work known = node.work.known;
       *model.known_work += known /= divisors.work;
       for (const auto& [name, sum_ns] : node.work.uncosted_ns) uncosted_ns[name] += sum_ns / divisors.time;
-      if (!node.work.is_described()) unknown_ns += node.work.timed.duration_ns / static_cast<double>(mean_steps_);
+      if (node.work.is_described()) continue;
+      unknown_ns += node.work.timed.duration_ns / static_cast<double>(mean_steps_);
+      if (model.sampling) ++model.sampling->undescribed_layers;
     }
     model.uncosted = ranked_times(uncosted_ns, 1);
     for (const auto& op : model.uncosted) unknown_ns += op.duration_ns;

@@ -77,6 +77,11 @@ class LayerTree {
   void follow_tensors(const Step& step);
   void close_step();
   void finish_cpu(Model& model) const;
+  // Light steps do not show a range until a full one has had it, so its time and its work are of other calls.
+  static bool is_blurred(const Node& node) {
+    return node.span.kind == SpanKind::range && node.span.type.empty() &&
+           node.work.described.entries > node.work.timed.entries;
+  }
   Divisors divisors_of(const Node& node) const { return node.work.divisors(static_cast<double>(mean_steps_)); }
   double step_weight_bytes() const;
   void place(const Call& call, std::size_t node, const std::string* op);
@@ -99,9 +104,7 @@ class LayerTree {
   bool sees_allocations_ = true;  // only PyTorch's
   bool replayed_ = false;
   std::size_t full_steps_ = 0;
-  double step_amount_ = 0;                 // the flops and bytes of the step being added
-  std::map<std::size_t, double> amounts_;  // of the first full step of each variant
-  bool work_varies_ = false;
+  WorkVariety variety_;
   EvidenceCollector evidence_;
 };
 

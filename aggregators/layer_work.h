@@ -4,9 +4,11 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "cost/cost_model.h"
 #include "operator_rows.h"
+#include "plan.h"
 #include "roofline.h"
 
 namespace layerprof {
@@ -38,6 +40,30 @@ struct LayerWork {
                       ? steps * (described.duration_ns / timed.duration_ns)
                       : work};
   }
+};
+
+// Whether the full steps of a model show work that differs where the timed steps give no sign of it.
+class WorkVariety {
+ public:
+  void add(const Work& work) { amount_ += work.flops + work.bytes(); }
+
+  void close_step(const StepRole& role) {
+    const double amount = std::exchange(amount_, 0);
+    has_guesses_ |= role.is_described_by_unlike;
+    if (role.weight == 0) return;
+    differs_ |= by_variant_.try_emplace(role.variant, amount).first->second != amount;
+    differs_unseen_ |= by_arguments_.try_emplace({role.variant, role.arguments}, amount).first->second != amount;
+  }
+
+  bool makes_estimates() const { return differs_unseen_ || (differs_ && has_guesses_); }
+
+ private:
+  double amount_ = 0;
+  std::map<std::size_t, double> by_variant_;
+  std::map<std::pair<std::size_t, std::uint64_t>, double> by_arguments_;
+  bool differs_ = false;
+  bool differs_unseen_ = false;
+  bool has_guesses_ = false;
 };
 
 }  // namespace layerprof

@@ -15,6 +15,8 @@ std::string what_was_seen(const Survey& survey) {
     const auto found = survey.facts.find(key);
     return found == survey.facts.end() ? "" : found->second;
   };
+  if (std::ranges::count(survey.notes, "recording_stopped", &Note::code) > 0)
+    return "Recording stopped before any step had ended.";
   if (survey.options.from_ns || survey.options.until_ns)
     return "No step began and ended after --delay and within --duration, which count from the start of the command.";
   if (survey.tally.failed_steps + survey.unfinished_steps > 0) return "A model was called, but no call of it finished.";
@@ -106,6 +108,10 @@ void add_sampling_notes(const Model& model, const Survey& survey, const Add& add
                                     "{}. --detail full gives exact ones.",
                                     count_of(sampled.full_steps, "step")));
   }
+  if (sampled.undescribed_layers > 0) {
+    add("work_sampled", fmt::format("{} ran in no step that was recorded in full, so the work there is unknown.",
+                                    count_of(sampled.undescribed_layers, "layer")));
+  }
   if (sampled.skipped_steps > 0) {
     add("steps_thinned",
         fmt::format("{} of its {} were only counted, {}. Its figures are from {}, spread over the run.",
@@ -169,7 +175,8 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   };
   if (auto note = uncosted_note(model)) notes.push_back(std::move(*note));
   if (model.minor) return notes;
-  if (auto note = beaten_peak_note(model)) notes.push_back(std::move(*note));
+  const bool is_estimated = model.sampling && model.sampling->work_varies;
+  if (auto note = is_estimated ? std::nullopt : beaten_peak_note(model)) notes.push_back(std::move(*note));
 
   const auto lacks_roof = [](const Layer& layer) { return layer.work && !layer.roof && !layer.computes_on_host(); };
   if (!model.on_cpu && !model.gpu && model.source) {

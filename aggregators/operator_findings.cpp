@@ -17,7 +17,7 @@ const ComputePeak* peak_of(const Model& model, DType dtype) {
 
 std::optional<Finding> fusable_chains(const Symptoms& symptoms) {
   const PlacedActivity& chains = symptoms.evidence.chains;
-  if (chains.calls == 0 || !is_pytorch(symptoms.model)) return std::nullopt;
+  if (chains.calls == 0 || !is_pytorch(symptoms.model) || symptoms.model.compiled) return std::nullopt;
   return Finding{
       .code = "fusion",
       .title = "Fuse the chains of element-wise operators",

@@ -31,6 +31,7 @@ class Planner {
     for (const auto index : by_time) {
       plan_.roles[index].model = model_of_variant[step(index).variant];
       plan_.roles[index].variant = step(index).variant;
+      plan_.roles[index].arguments = step(index).detail.arguments;
       by_model[plan_.roles[index].model].push_back(index);
     }
     find_overlaps(by_time);
@@ -137,6 +138,7 @@ class Planner {
     std::int64_t full_steps = 0;
     for (const auto index : kept) {
       const auto shows_work = describing.contains(index) ? describing.at(index) : index;
+      plan_.roles[index].is_described_by_unlike = step(shows_work).detail.arguments != step(index).detail.arguments;
       full_steps += ++plan_.roles[shows_work].weight == 1 && step(shows_work).detail.level == Level::full ? 1 : 0;
       if (planned.device || !step(index).device) continue;
       planned.device = step(index).device;

@@ -19,9 +19,11 @@ struct StepRole {
   bool in_mean = false;
   double weight = 0;  // for how many steps in the mean it shows the work
   std::size_t variant = 0;
-  bool gap_in_mean = false;    // the time until the same owner's next step counts towards Model::between
-  bool counters_hold = false;  // what a GPU's counters read in it stands for a steady step
-  bool goes_on = false;        // another piece of it follows
+  std::uint64_t arguments = 0;
+  bool is_described_by_unlike = false;  // by a step with other arguments
+  bool gap_in_mean = false;             // the time until the same owner's next step counts towards Model::between
+  bool counters_hold = false;           // what a GPU's counters read in it stands for a steady step
+  bool goes_on = false;                 // another piece of it follows
 };
 
 struct PlannedModel {

@@ -14,6 +14,16 @@ using Likeness = std::pair<std::size_t, std::uint64_t>;
 
 Likeness likeness_of(const StepEntry& step) { return {step.variant, step.detail.kind}; }
 
+// Ever looser ones, of which a full step is to share the first that any does.
+using Match = std::tuple<std::size_t, std::uint64_t, std::uint64_t, std::int64_t>;
+std::array<Match, 4> matches_of(const StepEntry& step) {
+  const auto [variant, kind] = likeness_of(step);
+  return {{{variant, kind, step.detail.arguments + 1, step.layer_calls},
+           {variant, kind, 0, step.layer_calls},
+           {variant, kind, 0, -1},
+           {variant, 0, 0, -2}}};
+}
+
 StepIndices evenly(const Survey& survey, const StepIndices& steps) {
   const auto stride = [&](std::size_t index) {
     return static_cast<double>(std::max<std::int64_t>(survey.steps[index].detail.stride, 1));
@@ -75,12 +85,12 @@ std::vector<std::optional<std::size_t>> describing_steps(const Survey& survey, c
     std::pair<Flaw, bool> unfitness;
     StepIndices steps;
   };
-  std::map<Likeness, Candidates> candidates;
+  std::map<Match, Candidates> candidates;
   for (std::size_t at = 0; at < all.size(); ++at) {
     const StepEntry& step = survey.steps[all[at]];
     if (step.detail.level != Level::full) continue;
     const std::pair unfitness{step.flaw, at < warmup};
-    for (const auto& key : std::set<Likeness>{likeness_of(step), {step.variant, 0}}) {
+    for (const auto& key : matches_of(step)) {
       Candidates& best = candidates[key];
       if (best.steps.empty() || unfitness < best.unfitness) best = {unfitness};
       if (unfitness == best.unfitness) best.steps.push_back(all[at]);
@@ -90,8 +100,14 @@ std::vector<std::optional<std::size_t>> describing_steps(const Survey& survey, c
   const auto nearest = [&](std::size_t index) -> std::optional<std::size_t> {
     const StepEntry& step = survey.steps[index];
     if (step.detail.level == Level::full) return index;
-    auto found = candidates.find(likeness_of(step));
-    if (found == candidates.end()) found = candidates.find({step.variant, 0});
+    // The step that compiled, or whose kernels were not traced, is the last resort however like it is.
+    auto found = candidates.end();
+    for (const auto& key : matches_of(step)) {
+      const auto each = candidates.find(key);
+      if (each != candidates.end() &&
+          (found == candidates.end() || each->second.unfitness.first < found->second.unfitness.first))
+        found = each;
+    }
     if (found == candidates.end()) return std::nullopt;
     const StepIndices& steps = found->second.steps;
     const auto next = std::ranges::lower_bound(steps, step.begin_ns, {}, begin_ns);

@@ -242,7 +242,8 @@ Detail StepCutter::detail_of(std::size_t call) const {
   for (auto at = state_->details.lower_bound(call); at != state_->details.end() && at->first < end; ++at) {
     const Detail& part = at->second;
     merged = {std::max(merged.level, part.level), std::max(merged.stride, part.stride),
-              at->first == call ? part.kind : merged.kind, merged.follows_gap || part.follows_gap};
+              at->first == call ? part.kind : merged.kind, at->first == call ? part.arguments : merged.arguments,
+              merged.follows_gap || part.follows_gap};
   }
   return merged;
 }

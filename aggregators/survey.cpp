@@ -170,6 +170,8 @@ class Surveyor {
                              intern(thread_ids_, step.thread, result_.threads, step.thread), step.begin_ns, step.end_ns,
                              step.usage, takes_prompt(variant) && attends_to_past(step.calls), call.begin_ns,
                              call.end_ns, step.device, step.flaw, step.is_unprofiled, step.detail});
+    result_.steps.back().layer_calls =
+        std::ranges::count(step.calls, SpanKind::layer, [](const Call& each) { return each.span->kind; });
     likeness_.see(step, result_.steps.size() - 1);
     if (call.inputs)
       for_each_tensor(*call.inputs,

@@ -56,6 +56,7 @@ struct StepEntry {
   Flaw flaw = Flaw::none;
   bool is_unprofiled = false;
   Detail detail;
+  std::int64_t layer_calls = 0;
   double input_elements = 0;  // of all its tensors
   std::size_t pieces = 1;     // that a StepCutter gives it in
 

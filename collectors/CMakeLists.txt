@@ -5,6 +5,7 @@ set(writer_sources
   recording/job.cpp
   recording/quick_clock.cpp
   recording/schedule.cpp
+  recording/skip_counts.cpp
   recording/span_writer.cpp
   recording/step_keeper.cpp
   recording/step_kinds.cpp

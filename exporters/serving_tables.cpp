@@ -92,6 +92,15 @@ std::string ranks(const Model& model) {
     text += fmt::format(". Collectives take it {}", duration_text(own->collective_ns));
     if (most != own) text += fmt::format(", and rank {} {}", most->rank, duration_text(most->collective_ns));
   }
+  const auto pause_ns = [](const RankRow& row) {
+    return row.between_ns.value_or(0) - row.collective_between_ns.value_or(0);
+  };
+  const auto [soonest, latest] = std::ranges::minmax_element(rows, {}, pause_ns);
+  // It matters only where the others wait for it.
+  if (const double lag_ns = pause_ns(*latest) - pause_ns(*soonest);
+      most->collective_ns > 0 && lag_ns > 0.1 * own->duration_ns)
+    text += fmt::format(". Between steps, rank {} takes {} longer than rank {}", latest->rank, duration_text(lag_ns),
+                        soonest->rank);
   return text + '.';
 }
 

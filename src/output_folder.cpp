@@ -70,12 +70,17 @@ OutputFolder::OutputFolder(const fs::path& path, const Membership& job) : path_(
     close(marker_);
     throw Error(fmt::format("{}: another layerprof run is writing there; give -o another folder", path.string()));
   }
-  // One of the job's ranks may have ended before this one began. Launchers with no ranks wait for each other.
+  // One of the job's ranks may have ended before this one began, while launchers with no ranks wait for each other. A
+  // job that has this rank already is an earlier one of the same name, with all that began before that rank ended.
   std::map<std::uint64_t, bool> is_replaced;
   for (const auto& [file, run] : recorded_files(recording())) is_replaced[run] = lock_.was_first();
-  for (const auto& other : recording::launchers_in(recording())) {
-    if (job.size > 0 && other.fact("job") == job.name)
-      is_replaced[other.run] = other.fact("rank") == std::to_string(job.rank);
+  auto fellows = recording::launchers_in(recording());
+  std::erase_if(fellows, [&](const auto& each) { return job.size == 0 || each.fact("job") != job.name; });
+  const auto own = std::ranges::find(fellows, std::to_string(job.rank), [](auto& each) { return each.fact("rank"); });
+  const auto ended = own == fellows.end() ? 0 : std::strtoull(own->fact("ended").c_str(), nullptr, 10);
+  for (const auto& other : fellows) {
+    is_replaced[other.run] =
+        own != fellows.end() && (other.run == own->run || (lock_.was_first() && (ended == 0 || other.run < ended)));
   }
   for (const auto& [run, replaced] : is_replaced) {
     if (replaced) earlier_runs_.insert(run);

@@ -144,7 +144,7 @@ RecordedRun::RecordedRun(const RunRequest& request)
   if (const auto failure = describe_failure(wait_status_); !failure.empty()) {
     store(Note{"program_failed", fmt::format("The program {}; only its finished steps are reported.", failure)});
   }
-  store(Fact{"ended", "yes"});
+  store(Fact{"ended", std::to_string(new_run_id())});
   is_last_ = folder_.leave();
 }
 

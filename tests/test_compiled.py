@@ -1,5 +1,6 @@
 """torch.compile, and the other ways to capture a model."""
 
+import subprocess
 import sys
 
 import torch_checks
@@ -21,9 +22,42 @@ def test_other_backends_and_exported_modules(runner):
         foreign = torch.compile(Foreign(8, 8), backend=lambda *_: lambda *_: (x,))
         for model in (plain, exported, foreign):
             for _ in range(5): model(x)
+        torch.compiler.reset()
+        class Again(nn.Sequential): pass
+        for _ in range(3): torch.compile(lambda x: x + 1, backend="eager")(x)
+        again = torch.compile(Again(nn.Linear(8, 8)), backend="aot_eager")
+        for _ in range(5): again(x)
     """)
     flops = {model["name"]: (calls(model), model["matmul_flops"]) for model in report["models"]}
-    assert flops == {"Plain": (5, 256), "GraphModule": (5, 512), "Foreign": (5, None)}
+    assert flops == {
+        "<lambda>": (3, 0),
+        "Again": (5, 256),
+        "Plain": (5, 256),
+        "GraphModule": (5, 512),
+        "Foreign": (5, None),
+    }
+
+
+def test_an_artifact_that_was_compiled_beforehand_still_loads(runner):
+    program = runner.script("""
+        from torch._inductor import CompiledArtifact, standalone_compile
+        from torch.fx.experimental.proxy_tensor import make_fx
+        x = torch.ones(4)
+        if sys.argv[1] == "save":
+            graph = make_fx(lambda x: (x.sin() + 1,))(x)
+            standalone_compile(graph, [x], dynamic_shapes="from_example_inputs").save(path="made")
+        loaded = CompiledArtifact.load(path="made")
+        class Net(nn.Module):
+            def forward(self, x): return loaded(x)
+        Net()(x)
+    """)
+    subprocess.run([sys.executable, program, "save"], cwd=runner.folder, check=True, capture_output=True)
+    report = runner.profile(program, "load")
+    assert (report.layers()["Net"]["flops"], report.model()["ops_without_formula"][0]["name"][:9]) == (
+        None,
+        "cpp_fused",
+    )
+    assert "beforehand" in report.note("compiled_code_unnamed")
 
 
 def test_a_step_that_compiles_is_no_part_of_the_mean(runner):

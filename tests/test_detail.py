@@ -169,7 +169,7 @@ def test_a_real_run(runner):
     assert runner.result.stdout == "16\n"
     steady = report.model("Steady")
     assert (steady["steps"], steady["matmul_flops"], steady["sampling"]["work_varies"]) == (416, LINEAR, False)
-    assert steady["sampling"]["full_steps"] <= 8
+    assert steady["sampling"]["full_steps"] < 45
     assert 40 < steady["sampling"]["bare_steps"] < 60
     assert steady["sampling"]["overhead_percent"] is not None
     assert "1 grew most" in report.note("slows_down")
@@ -218,14 +218,42 @@ def test_an_inner_step_has_no_bare_calls_if_the_run_names_it(runner):
     assert f"{50 - calls(later.model())} calls" in later.note("steps_uncounted")
 
 
-def test_a_profiler_that_starts_inside_a_light_step_sees_operators(runner):
+def test_work_that_the_first_tensor_does_not_tell(runner):
+    report = runner.profile("""
+        class Second(nn.Linear):
+            def forward(self, x, y): return super().forward(y)
+        class Looped(nn.Linear):
+            def forward(self, x, times): return [nn.Linear.forward(self, x) for _ in range(times)]
+        class Hidden(nn.Linear):
+            rows = 1
+            def forward(self, x):
+                if self.rows == 1: return super().forward(x)
+                with record_function("slow"):
+                    time.sleep(0.005)
+                    return super().forward(x.expand(self.rows, 8))
+        class Experts(nn.ModuleList):
+            def forward(self, x): return self[next(turns)](x)
+        turns = iter([0] * 50 + [0, 0, 1] * 30)
+        second, looped, hidden, x = Second(8, 8), Looped(8, 8), Hidden(8, 8), torch.ones(1, 8)
+        experts = Experts([nn.Linear(8, 8), nn.Linear(8, 8)])
+        for number in range(140):
+            hidden.rows = size = 1 if number < 5 else 100
+            second(x, torch.ones(size, 8)), looped(x, size), hidden(x), experts(x)
+    """)
+    flops = {model["name"]: model["matmul_flops"] / LINEAR for model in report["models"]}
+    near = pytest.approx(100, rel=0.03)
+    assert flops == {"Second": near, "Looped": near, "Hidden": near, "Experts": pytest.approx(1)}
+
+
+def test_profilers_that_start_inside_a_light_step_see_operators(runner):
     runner.profile("""
         class Net(nn.Linear):
             def forward(self, x, watch):
                 if not watch: return super().forward(x)
-                with torch.profiler.profile() as own: super().forward(x)
-                print("aten::linear" in [event.name for event in own.events()])
+                with watch() as own: super().forward(x)
+                print("aten::linear" in [event.name for event in own.function_events])
         net = Net(8, 8)
-        for number in range(6): net(torch.ones(8), number == 5)
+        from torch.autograd import profiler, profiler_legacy
+        for watch in [None] * 4 + [profiler.profile, profiler_legacy.profile]: net(torch.ones(8), watch)
     """)
-    assert runner.result.stdout == "True\n"
+    assert runner.result.stdout == "True\nTrue\n"

@@ -42,11 +42,12 @@ def test_the_budget_thins_steps_and_counts_all(runner):
     assert not report.note("recording_stopped")
 
 
-def test_scopes_are_thinned_whole(runner):
+def test_scopes_are_thinned_whole_and_counted_however_the_program_ends(runner):
     source = """
 for _ in range(200_000):
     with layerprof.layer("step"):
         with layerprof.layer("inner", flops=6): pass
+__import__("os")._exit(0)
 """
     report = scopes(runner, source, "--max-size", "4M")
     assert recorded_bytes(runner) < 4e6

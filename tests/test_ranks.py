@@ -21,7 +21,11 @@ print(flush=True), sys.stdin.read()
 
 def check_straggler(runner):
     report = runner.saved()
-    model, layers = report.model(), report.layers()
+    model, layers = report.model("Sequential"), report.layers("Sequential")
+    lazy = report.model("Lazy")
+    assert (lazy["ranks"]["straggler"], lazy["matmul_flops"]) == (1, 128)
+    assert [layer["name"] for layer in lazy["layers"]] == ["Lazy", "all_reduce"]
+    assert lazy["ranks"]["all"][0]["collective_us"] > 10_000
     assert (model["rank"], model["ranks"]["straggler"], model["matmul_flops"]) == (1, 1, 128)
     waiter, straggler = model["ranks"]["all"]
     assert (waiter["steps"], straggler["steps"]) == (29, 29)
@@ -32,7 +36,7 @@ def check_straggler(runner):
     assert (layers["1.allreduce"]["type"], layers["1.allreduce"]["calls"]) == ("collective", 1)
     assert "rank 1 of 2, the straggler" in (runner.out / "report.md").read_text()
     assert runner.read(runner.out) == report
-    assert runner.read(runner.out, "--rank", 0).model()["duration_us"] == waiter["duration_us"]
+    assert runner.read(runner.out, "--rank", 0).model("Sequential")["duration_us"] == waiter["duration_us"]
 
 
 def test_torchrun(runner):
@@ -105,6 +109,13 @@ def test_the_ranks_of_one_job_are_one_run_and_the_next_replaces_it(runner):
         srun(runner, 1, rank, steps).communicate()
     assert steps_by_rank(runner) == {0: 6, 1: 7}
     assert [note["code"] for note in runner.saved()["notes"] if note["code"] in ("other_run", "ranks_missing")] == []
+
+
+def test_a_job_that_is_run_again_keeps_no_rank_of_the_last_time(runner):
+    for run in [srun(runner, 0, rank, 3) for rank in range(2)]:
+        run.communicate()
+    srun(runner, 0, 0, 5).communicate()
+    assert (calls(runner.saved().model()), runner.saved().model()["ranks"]) == (5, None)
 
 
 def test_launchers_that_are_started_by_hand_share_a_name(runner):

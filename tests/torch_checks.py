@@ -78,6 +78,7 @@ def check_compiled(runner, python):
         function = next(model for model in report["models"] if "function" in model["name"])
         assert (calls(function), function["input_shape"], function["matmul_flops"]) == (5, [16, 32], product)
         assert "Block.fc" in [layer["name"] for layer in function["layers"]]
+        assert "{Block.norm + Block + Block.act + Tanh}" in [layer["name"] for layer in function["layers"]]
         dynamic = {model["input_shape"][0]: model["flops"] for model in report["models"] if model["name"] == "Dynamic"}
         assert dynamic == {rows: pytest.approx(rows * dynamic[16] / 16, rel=0.01) for rows in (16, 24, 40)}
         again = [(row["name"], row["input_shape"]) for row in report["compilations"] if row["recompilation"]]

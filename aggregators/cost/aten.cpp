@@ -56,7 +56,10 @@ void add_free(Table& table) {
             "reduce_scatter_tensor reduce_scatter_tensor_coalesced all_to_all_single broadcast? wait_tensor "
             "_wrap_tensor_autograd",
             {});
-  table.add("", "record_param_comms inductor::_reinterpret_tensor inductor::_alloc_from_pool", {});
+  table.add(
+      "",
+      "PythonSubclass PythonDispatchMode record_param_comms inductor::_reinterpret_tensor inductor::_alloc_from_pool",
+      {});
   // Views.
   table.aten(
       "alias as_strided? chunk detach? diagonal expand expand_as broadcast_to broadcast_tensors lift_fresh movedim "

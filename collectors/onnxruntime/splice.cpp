@@ -176,7 +176,7 @@ void splice_sessions(const recording::Destination& destination, const EventSink&
   }
   if (sessions.empty()) return;
   for (const auto& path : files) {
-    if (const auto header = recording::read_header(path); header && header->tid != 0 && header->pid != 0)
+    if (const auto header = recording::read_header(path); header && header->tid > 0 && header->pid != 0)
       splice_file(path, *header, folders.front(), sessions);
   }
   for (const auto& [instance, session] : sessions) {

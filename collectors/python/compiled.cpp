@@ -196,8 +196,11 @@ PyObject* end_compilation(PyObject* /*module*/, PyObject* /*none*/) {
   return Py_BuildValue("");
 }
 
-PyObject* show_region(PyObject* /*module*/, PyObject* frame) {
-  pytorch::show_compiled_region(Ref::share(frame).text());
+PyObject* show_region(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* id = nullptr;
+  int is_shown = 0;
+  if (PyArg_ParseTuple(arguments, "Up", &id, &is_shown) == 0) return nullptr;
+  pytorch::show_compiled_region(Ref::share(id).text(), is_shown != 0);
   return Py_BuildValue("");
 }
 
@@ -212,7 +215,7 @@ int add_compiler_functions(PyObject* module) {
                                                 {"end_kernel", end_kernel, METH_O, nullptr},
                                                 {"begin_compilation", guarded<begin_compilation>, METH_NOARGS, nullptr},
                                                 {"end_compilation", guarded<end_compilation>, METH_NOARGS, nullptr},
-                                                {"show_region", guarded<show_region>, METH_O, nullptr},
+                                                {"show_region", guarded<show_region>, METH_VARARGS, nullptr},
                                                 {}}};
   return PyModule_AddFunctions(module, functions.data());
 }

@@ -40,6 +40,9 @@ bool is_tracer(const Ref& code, PyObject* function) {
                                   Tracer{Name("export"), "torch/onnx/__init__.py"},
                                   Tracer{Name("_export"), "torch/export/_trace.py"},
                                   Tracer{Name("_decompose_exported_program"), "torch/export/exported_program.py"},
+                                  Tracer{Name("func_graph_from_py_func"), "tensorflow/python/framework/func_graph.py"},
+                                  Tracer{Name("trace_to_jaxpr_dynamic"), "jax/_src/interpreters/partial_eval.py"},
+                                  Tracer{Name("trace_to_jaxpr"), "jax/_src/interpreters/partial_eval.py"},
                                   Tracer{Name("_compile"), "torch/_dynamo/convert_frame.py"}};
   static const Name filename("co_filename");
   return std::any_of(tracers.begin(), tracers.end(), [&](const Tracer& tracer) {

@@ -12,7 +12,7 @@ namespace layerprof::python {
 
 struct CallStack {
   std::vector<Ref> frames;  // outermost first
-  bool tracing = false;     // fx, TorchScript, export or Dynamo is running the model to capture it, not to infer
+  bool tracing = false;     // a tracer, such as fx or Dynamo, is running the model to capture it, not to infer
   Ref forward_frame;        // the outermost forward() of a module, if there is one
   Ref forward_module;
 };

@@ -49,19 +49,26 @@ void guarded(ThreadRecorder& recorder, Action&& action) {
   state.busy = false;
 }
 
-// It has a shape and no data, so a call with it computes nothing.
-bool is_fake(const Framework& framework, const Ref& input) {
-  return input && (framework.is_symbol(input) || input.type_name() == "FakeTensor");
-}
+struct CallArguments {
+  const Framework& framework;
+  Ref positional;
+  Ref keywords;
+  Ref input = find_input(framework, positional, keywords);
 
-void begin_outermost(ThreadRecorder& recorder, const void* token, Place& place, const Framework& framework,
-                     const Ref& input, bool is_forward = false) {
+  // It has a shape and no data, so a call with it computes nothing.
+  bool is_fake() const { return input && (framework.is_symbol(input) || input.type_name() == "FakeTensor"); }
+};
+
+void begin_outermost(ThreadRecorder& recorder, const void* token, Place& place, const CallArguments& arguments,
+                     bool is_forward = false) {
+  const auto& [framework, positional, keywords, input] = arguments;
   Encoder inputs;
   encode_tensor(framework, input, inputs);
   begin_gpu_step(place.encoded_span(), inputs.bytes());
   // Only a later operator can show that a forward() raised, so they are watched whenever it is in no module.
   recorder.begin_step(token, place.encoded_span(), inputs.bytes(),
-                      {&place, place.mode(), framework.has_operators, is_forward && place.is_leaf(), !is_forward});
+                      {&place, place.mode(), hash_arguments(framework, positional, keywords), framework.has_operators,
+                       is_forward && place.is_leaf(), !is_forward});
   if (is_capturing()) recorder.describe_rest();
   state.wants_outputs = !recorder.muted() && place.wants_outputs(inputs.bytes());
 }
@@ -99,9 +106,8 @@ void on_forward_exit(std::uint64_t serial, bool late) {
 
 // False for a call that is no inference.
 bool begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
-  const Framework& framework = *Framework::of(stack.forward_module);
-  const Ref input = find_input(framework, {}, arguments_of(stack.forward_frame));
-  if (is_fake(framework, input)) return false;
+  const CallArguments arguments{*Framework::of(stack.forward_module), {}, arguments_of(stack.forward_frame)};
+  if (arguments.is_fake()) return false;
   const auto place = place_of_outermost(stack, stack.forward_module);
   const auto serial = ++hooks->last_serial;
   if (!watch_frame_exit(stack.forward_frame, serial, on_forward_exit)) return true;
@@ -110,7 +116,7 @@ bool begin_forward(ThreadRecorder& recorder, const CallStack& stack) {
   state.forward_serial = serial;
   state.forward_place = place.get();
   hook_class_of(stack.forward_module);
-  begin_outermost(recorder, place.get(), *place, framework, input, true);
+  begin_outermost(recorder, place.get(), *place, arguments, true);
   return true;
 }
 
@@ -142,11 +148,10 @@ std::shared_ptr<Place> begin_layer(ThreadRecorder& recorder, const Ref& module, 
     const CallStack stack = catch_up(recorder);
     if (stack.tracing) return nullptr;
     if (!recorder.innermost_layer()) {
-      const Framework& framework = *Framework::of(module);
-      const Ref input = find_input(framework, Ref::share(positional), Ref::share(keywords));
-      if (is_fake(framework, input)) return nullptr;
+      const CallArguments arguments{*Framework::of(module), Ref::share(positional), Ref::share(keywords)};
+      if (arguments.is_fake()) return nullptr;
       auto place = place_of_outermost(stack, module);
-      begin_outermost(recorder, place.get(), *place, framework, input);
+      begin_outermost(recorder, place.get(), *place, arguments);
       return place;
     }
   }
@@ -251,7 +256,7 @@ void begin_compiled_step(ThreadRecorder& recorder, const void* token) {
     auto& place = hooks->functions[{is_plain ? function.attribute(code).get() : nullptr, title}];
     if (!place) place = Place::of_function(title);
     const Framework& framework = *std::ranges::find(Framework::all(), true, &Framework::has_operators);
-    begin_outermost(recorder, token, *place, framework, find_input(framework, {}, arguments_of(wrapper)));
+    begin_outermost(recorder, token, *place, {framework, {}, arguments_of(wrapper)});
   });
 }
 

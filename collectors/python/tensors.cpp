@@ -1,6 +1,7 @@
 #include "tensors.h"
 
 #include <algorithm>
+#include "recording/schedule.h"
 
 namespace layerprof::python {
 namespace {
@@ -78,7 +79,40 @@ Device device_of(const Ref& tensor) {
   return Device::other;
 }
 
+void add_to_hash(const Framework& framework, const Ref& object, std::uint64_t& hash, int& budget) {
+  const auto add = [&](std::int64_t number) { hash = recording::scrambled(hash + number); };
+  if (!object || --budget < 0) return;
+  PyObject* given = object.get();
+  if (const TensorClass* type = framework.class_of(object)) {
+    std::ranges::for_each(to_sizes(type->shape.call(object)).value_or(Shape{}), add);
+  } else if (PyTuple_Check(given) || PyList_Check(given)) {
+    const bool is_list = PyList_Check(given);
+    const auto size = is_list ? PyList_Size(given) : PyTuple_Size(given);
+    add(size);
+    for (Py_ssize_t at = 0; at < size && budget > 0; ++at) {
+      const Ref item = Ref::share(is_list ? PyList_GetItem(given, at) : PyTuple_GetItem(given, at));
+      add_to_hash(framework, item, hash, budget);
+    }
+  } else if (PyDict_Check(given)) {
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; budget > 0 && PyDict_Next(given, &position, nullptr, &value) != 0;)
+      add_to_hash(framework, Ref::share(value), hash, budget);
+  } else {
+    add(object.integer().value_or(object.is_none() ? -1 : -2));
+  }
+}
+
 }  // namespace
+
+std::uint64_t hash_arguments(const Framework& framework, const Ref& positional, const Ref& keywords) {
+  const Unobserved unobserved(framework);
+  std::uint64_t hash = 0;
+  for (const Ref* arguments : {&positional, &keywords}) {
+    int budget = 24;
+    add_to_hash(framework, *arguments, hash, budget);
+  }
+  return hash;
+}
 
 Ref find_tensor(const Framework& framework, const Ref& object) {
   int budget = 256;

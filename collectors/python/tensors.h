@@ -12,6 +12,9 @@ Ref find_tensor(const Framework& framework, const Ref& object);
 // The tensor that a call is known by: the first positional one, else that of the main keyword, else of any.
 Ref find_input(const Framework& framework, const Ref& positional, const Ref& keywords);
 
+// Of the shapes, lengths and whole numbers in the arguments of a call, which may change its work.
+std::uint64_t hash_arguments(const Framework& framework, const Ref& positional, const Ref& keywords);
+
 // Appends nothing for an empty Ref.
 void encode_tensor(const Framework& framework, const Ref& tensor, recording::Encoder& out);
 

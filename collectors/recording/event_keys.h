@@ -380,6 +380,7 @@ void describe(Io& io, Detail& detail) {
   io.name("level", detail.level, level_names, true);
   io.required("stride", detail.stride);
   io.optional("kind", detail.kind);
+  io.optional("arguments", detail.arguments);
   io.optional("follows_gap", detail.follows_gap);
 }
 

@@ -68,6 +68,10 @@ int FileWriter::create(std::size_t room) noexcept {
 
 FileWriter::~FileWriter() {
   const bool owns_file = header_ != nullptr;
+  constexpr std::size_t block_bytes = 4096;
+  const auto unused_bytes =
+      (window_offset_ + window_bytes_ - std::min(length_, window_offset_ + window_bytes_)) / block_bytes * block_bytes;
+  if (owns_file) Schedule::current().spend(-static_cast<std::int64_t>(unused_bytes));
   abandon();
   if (owns_file) std::ignore = truncate(path_.c_str(), static_cast<off_t>(length_));
 }
@@ -82,6 +86,12 @@ void FileWriter::append(std::string_view record) noexcept {
   if (!length) return;
   char* start = put_varint(length, record.size());
   commit(start, std::copy(record.begin(), record.end(), start));
+}
+
+char* FileWriter::append_zeros(std::size_t bytes) noexcept {
+  char* zeros = reserve(bytes);
+  if (zeros) header_->length = length_ += bytes;
+  return zeros;
 }
 
 bool FileWriter::grow(std::size_t room) noexcept {
@@ -103,7 +113,7 @@ int FileWriter::map_window(int file, std::size_t room) noexcept {
       std::clamp(budget == 0 ? largest_window_bytes : budget / 256, first_window_bytes, largest_window_bytes);
   const std::size_t bytes =
       std::max(std::clamp(2 * window_bytes_, first_window_bytes, largest_bytes), length_ - offset + room);
-  // A new file is always allowed, since the count of skipped steps comes last.
+  // A new file is always allowed, so that skipped steps can be counted.
   if (!schedule.spend(static_cast<std::int64_t>(offset + bytes - window_offset_ - window_bytes_)) && header_)
     return over_budget_errno;
   if (!within_file_size_limit(offset + bytes)) return EFBIG;

@@ -55,6 +55,9 @@ class FileWriter {
     *length = static_cast<char>(out - length - 1);
     commit(length + 1, out);
   }
+  // In place of all records: memory of the file that stays mapped. Null after an error.
+  char* append_zeros(std::size_t bytes) noexcept;
+
   void stop(int error) noexcept;
 
   // Lets go of the file without touching it, as a forked child must.

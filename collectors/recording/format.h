@@ -35,6 +35,15 @@ struct FileHeader {
 };
 static_assert(sizeof(FileHeader) == 40);
 
+// From version 6, a file with this thread id holds no records, but an array of these, which are updated in place.
+inline constexpr std::int32_t skip_counts_tid = -1;
+struct SkipCount {
+  std::uint64_t kind = 0;
+  std::uint64_t steps = 0;
+  std::uint64_t total_ns = 0;
+};
+static_assert(sizeof(SkipCount) == 24);
+
 // A record is its length as a varint, then that many bytes (a type and its fields), then a check byte.
 enum class RecordType : std::uint8_t {
   json = 1,       // the rest is one event as a line of JSON

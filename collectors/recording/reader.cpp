@@ -69,7 +69,20 @@ Note damage_note(const fs::path& path, std::string_view cause) {
                                            path.filename().string(), cause)};
 }
 
+void play_skip_counts(const File& file, const EventSink& sink) {
+  std::ifstream in(file.path, std::ios::binary);
+  in.seekg(sizeof(FileHeader));
+  for (auto offset = sizeof(FileHeader); offset < file.header.length; offset += sizeof(SkipCount)) {
+    SkipCount count;
+    if (!in.read(reinterpret_cast<char*>(&count), sizeof count) || std::max(count.steps, count.total_ns) > max_time_ns)
+      return sink(damage_note(file.path, "a count is cut short or out of range"));
+    if (count.steps > 0)
+      sink(Skipped{count.kind, 0, static_cast<std::int64_t>(count.steps), static_cast<std::int64_t>(count.total_ns)});
+  }
+}
+
 void play(const File& file, const EventSink& sink) {
+  if (file.header.tid == skip_counts_tid && file.header.version >= 6) return play_skip_counts(file, sink);
   std::optional<RecordStream> records;
   RecordDecoder decoder;
   for (;;) {
@@ -117,7 +130,7 @@ EventSource source_of(std::vector<File> files, std::vector<Note> notes, bool is_
   return [files = std::move(files), notes = std::move(notes)](const EventSink& sink) {
     std::int64_t serial = 0;
     for (const auto& file : files) {
-      sink(Thread{file.header.pid, file.header.tid, serial++});
+      sink(Thread{file.header.pid, std::max(file.header.tid, 0), serial++});
       play(file, sink);
     }
     for (const auto& note : notes) sink(note);

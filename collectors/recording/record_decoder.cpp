@@ -265,7 +265,7 @@ std::optional<Event> RecordDecoder::decode(std::string_view record) {
     case RecordType::settings:
       return Settings{in.small(), in.number() != 0};
     case RecordType::detail:
-      return Detail{in.tag<Level>(level_names), in.amount(), in.number(), in.number() != 0};
+      return Detail{in.tag<Level>(level_names), in.amount(), in.number(), in.number(), in.number() != 0};
     case RecordType::skipped:
       return Skipped{in.number(), in.number(), in.amount(), in.amount()};
     case RecordType::rank:

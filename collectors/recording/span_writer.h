@@ -24,6 +24,7 @@ struct KnownSpan {
   std::uint32_t id = 0;
   std::uint32_t generation = 0;
   std::uint64_t hash;
+  bool is_described = false;  // it has been in a full step
   std::string bytes;
 };
 

@@ -39,11 +39,11 @@ void StepKeeper::turn_operators_on() {
   if (const auto* operators = operator_switch.load()) operators->turn_on();
 }
 
-Level StepKeeper::choose(StepKind& kind, bool is_always_full, bool is_named) const {
+Level StepKeeper::choose(StepKind& kind, const StepTraits& traits, bool is_named) const {
   constexpr std::int64_t max_described_steps = 256;
-  const Level level = kind.next_level();
+  const Level level = kind.next_level(traits.arguments);
   const auto& terms = Schedule::current().terms();
-  if (terms.full_detail || is_always_full) return Level::full;
+  if (terms.full_detail || traits.is_always_full) return Level::full;
   // A range around several steps has work only if all of them are full, and layers only if none is bare.
   const bool is_part = !is_named && range_steps_ > 0 && ranges_of_steps_ > 0;
   if (is_part && ranges_of_steps_ == 1 && range_steps_ <= max_described_steps) return Level::full;
@@ -58,9 +58,10 @@ const Turn& StepKeeper::begin(std::string_view span, std::string_view inputs, co
   const bool ends_burst = turn.is_skipped && turn.skipped_from_ns > 0 && follows_recorded_step_ &&
                           Schedule::current().terms().step_key == 0;
   follows_recorded_step_ = !turn.is_skipped;
-  level_ = turn.is_skipped ? Level::bare : choose(*turn.kind, traits.is_always_full, is_named);
+  level_ = turn.is_skipped ? Level::bare : choose(*turn.kind, traits, is_named);
   turn.is_skipped &= !ends_burst;
-  outcome_ = {.level = level_, .layers = 1};  // 0 would be unknown
+  turn.detail.arguments = traits.arguments >> 43U;                                           // three bytes
+  outcome_ = {.level = level_, .arguments = traits.arguments, .layers = 1, .operators = 1};  // 0 would be unknown
   // With no operators to tell of, a full step is one of layers.
   turn.detail.level = level_ = std::max(level_, operators ? Level::full : Level::layers);
   has_operators_ = operators != nullptr;

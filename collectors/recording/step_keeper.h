@@ -22,6 +22,7 @@ struct OperatorSwitch {
 struct StepTraits {
   const void* layer = nullptr;  // what innermost_layer() is to give
   std::uint64_t mode = 0;       // as above, for the model's own settings
+  std::uint64_t arguments = 0;  // a hash of all their shapes and numbers
   bool has_operators = true;
   bool is_always_full = false;
   bool rests_operators = true;  // from its start
@@ -60,7 +61,11 @@ class StepKeeper {
   void rest_operators() const;
 
   void see(SpanKind kind, std::string_view span, std::string_view inputs);
-  void see_layer(std::uint64_t hash) { outcome_.layers = scrambled(outcome_.layers + hash); }
+  void see_layer(std::uint64_t hash, bool& is_described) {
+    outcome_.layers = scrambled(outcome_.layers + hash);
+    is_described |= outcome_.level == Level::full;
+    outcome_.has_new_layer |= !is_described;
+  }
   void see_range() { outcome_.has_ranges = true; }
   void see_compilation() { outcome_.compiled = true; }
 
@@ -70,7 +75,7 @@ class StepKeeper {
   void count_in_range() { ++range_steps_; }
 
  private:
-  Level choose(StepKind& kind, bool is_always_full, bool is_named) const;
+  Level choose(StepKind& kind, const StepTraits& traits, bool is_named) const;
 
   std::optional<Turn> turn_;
   Level level_ = Level::full;

@@ -1,11 +1,9 @@
 #include "step_kinds.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
+#include <memory>
 
 #include "schedule.h"
 
@@ -17,7 +15,6 @@ constexpr std::size_t max_kinds = 2048;
 // Zeros, so only the pages that are used take memory.
 std::array<StepKind, 2 * max_kinds> kinds;
 std::atomic<std::size_t> kind_count;
-std::atomic<bool> has_skipped;
 
 // The warm-up, and one more.
 std::int64_t first_full_steps() { return std::max<std::int64_t>(Schedule::current().terms().warmup, 1) + 1; }
@@ -30,24 +27,15 @@ bool is_drawn(std::int64_t number, std::int64_t period) {
 }  // namespace
 
 void StepKind::start(const Destination& destination) {
-  static const Destination* known = nullptr;
-  if (known) return;
-  known = new Destination(destination);
+  static std::atomic<bool> started;
+  if (started.exchange(true)) return;
+  SkipCounts::start(destination);
   pthread_atfork(nullptr, nullptr, [] {
-    if (kind_count.exchange(0) > 0) std::ranges::for_each(kinds, &StepKind::forget);
+    if (kind_count.exchange(0) == 0) return;
+    for (auto& kind : kinds) {
+      if (kind.key_ != 0) std::construct_at(&kind);
+    }
   });
-  std::atexit([] {
-    if (!has_skipped) return;
-    FileWriter file(*known, getpid(), 0);
-    write_skipped(file);
-  });
-}
-
-void StepKind::forget() {
-  if (key_.exchange(0) == 0) return;
-  steps_ = full_until_ = duration_ns_ = skipped_ = skipped_ns_ = 0;
-  layers_ = operators_ = 0;
-  varies_ = has_ranges_ = false;
 }
 
 StepKind& StepKind::of(std::uint64_t key, std::uint64_t root) {
@@ -71,47 +59,66 @@ bool StepKind::is_new() const {
   return steps_.load(std::memory_order_relaxed) < 2 && Schedule::current().stride() <= max_stride;
 }
 
-Level StepKind::next_level() {
+// There are enough of these to make a short run exact, and then few enough to cost a long one about 1%.
+bool StepKind::takes_extra_step(std::int64_t steady) {
+  constexpr std::int64_t first_extra_steps = 32;
+  constexpr std::int64_t period = 32;
+  if (extra_steps_ >= first_extra_steps + steady / period) return false;
+  ++extra_steps_;
+  return true;
+}
+
+Level StepKind::next_level(std::uint64_t arguments) {
   constexpr std::int64_t bare_period = 8;
   const auto number = steps_.fetch_add(1, std::memory_order_relaxed);
   const auto steady = number - first_full_steps();
-  if (steady < 0 || number < full_until_.load(std::memory_order_relaxed)) return Level::full;
+  const bool is_known = std::ranges::any_of(described_arguments_, [&](auto& each) { return each == arguments; });
   // A short run has no step to spare.
-  if (steady < bare_period) return Level::layers;
-  if (is_drawn(steady, varies_.load(std::memory_order_relaxed) ? 16 : 64)) return Level::full;
-  return is_drawn(steady + 1000 * bare_period, bare_period) ? Level::bare : Level::layers;
+  const bool is_early = steady < bare_period;
+  if (steady < 0 || (!is_early && is_drawn(steady, varies_.load(std::memory_order_relaxed) ? 32 : 64)) ||
+      ((!is_known || number < full_until_.load(std::memory_order_relaxed)) && takes_extra_step(steady))) {
+    if (!is_known) described_arguments_[next_arguments_++ % described_arguments_.size()] = arguments;
+    return Level::full;
+  }
+  return !is_early && is_drawn(steady + 1000 * bare_period, bare_period) ? Level::bare : Level::layers;
 }
 
-// Steps stay full until two in a row have done the same. Up to a limit: where the work never settles, as with a cache
-// that grows, that makes the figures of a short run exact.
+// Three light steps in a row that take twice or half what those after the last full one did may do other work.
+bool StepKind::has_changed_pace(const Outcome& outcome) {
+  const auto usual_ns = outcome.level == Level::full ? 0 : usual_ns_.load(std::memory_order_relaxed);
+  const bool is_odd = usual_ns > 0 && (outcome.duration_ns > 2 * usual_ns || 2 * outcome.duration_ns < usual_ns);
+  if (usual_ns == 0) usual_ns_ = outcome.level == Level::full ? 0 : outcome.duration_ns;
+  odd_steps_ = is_odd ? odd_steps_ + 1 : 0;
+  return odd_steps_ >= 3;
+}
+
+// Steps stay full until two in a row have done the same.
 void StepKind::learn(const Outcome& outcome) {
-  constexpr std::int64_t max_unsettled_steps = 32;
+  constexpr std::int64_t search_steps = 8;  // for a layer that no full step has had
   const auto steps = steps_.load(std::memory_order_relaxed);
+  const auto want_full = [&](std::int64_t count) { full_until_ = std::max(full_until_.load(), steps + count); };
   duration_ns_.store(outcome.duration_ns, std::memory_order_relaxed);
   if (outcome.has_ranges) has_ranges_ = true;
   if (outcome.compiled) layers_ = operators_ = 0;
-  if (outcome.compiled || (outcome.failed && outcome.level == Level::full)) full_until_ = steps + 1;
+  if (outcome.compiled || (outcome.failed && outcome.level == Level::full)) want_full(1);
   if (outcome.compiled || outcome.failed || outcome.level == Level::bare) return;
+
+  if (outcome.has_new_layer) want_full(search_steps);
+  if (has_changed_pace(outcome)) want_full(1);
+  // Steps with other arguments are matched with full ones that had the same.
+  if (arguments_.exchange(outcome.arguments) != outcome.arguments && layers_ != 0) {
+    layers_ = outcome.layers;
+    operators_ = outcome.level == Level::full ? outcome.operators : 0;
+    return;
+  }
   const bool is_first = layers_ == 0;
   bool differs = layers_.exchange(outcome.layers) != outcome.layers;
-  if (outcome.level == Level::full) differs |= operators_.exchange(outcome.operators) != outcome.operators;
-  if (!differs) return;
-  const bool was_known = !is_first && steps > first_full_steps() && varies_.exchange(true);
-  if (!was_known || steps < first_full_steps() + max_unsettled_steps) full_until_ = steps + 1;
-}
-
-void StepKind::skip(std::int64_t duration_ns) {
-  skipped_ns_.fetch_add(duration_ns, std::memory_order_relaxed);
-  skipped_.fetch_add(1);
-  has_skipped = true;
-}
-
-void StepKind::write_skipped(FileWriter& file) {
-  if (!has_skipped.load(std::memory_order_relaxed) || !has_skipped.exchange(false)) return;
-  for (auto& kind : kinds) {
-    if (kind.skipped_.load(std::memory_order_relaxed) == 0) continue;
-    file.append_numbers(RecordType::skipped, kind.id(), 0, kind.skipped_.exchange(0), kind.skipped_ns_.exchange(0));
+  if (outcome.level == Level::full) {
+    const auto before = operators_.exchange(outcome.operators);
+    differs |= before != 0 && before != outcome.operators;
   }
+  if (differs) want_full(1);
+  if (differs && !is_first && steps > first_full_steps()) varies_ = true;
 }
 
 }  // namespace layerprof::recording

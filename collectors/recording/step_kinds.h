@@ -2,17 +2,18 @@
 // much of the next to record. Any thread may call, and none waits: a race costs at most one step's detail.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
-#include "file_writer.h"
 #include "layerprof/event.h"
+#include "skip_counts.h"
 
 namespace layerprof::recording {
 
 class StepKind {
  public:
-  // Before any other call. A forked child starts afresh, and what was skipped is written at exit.
+  // Before any other call. A forked child starts afresh.
   static void start(const Destination& destination);
 
   // `root` is what the key is, less the input. Past a limit, new kinds of a root are all one, whose work varies.
@@ -24,17 +25,19 @@ class StepKind {
   // Its first steps are recorded even between bursts, while any of the budget is left.
   bool is_new() const;
 
-  // Counts a step. The choice depends on nothing but that count and what steps did, so the ranks of a job make the
-  // same.
-  Level next_level();
+  // Counts a step, which has a hash of all its arguments. While steps stay alike, the choice depends only on that
+  // count, so the ranks of a job make the same.
+  Level next_level(std::uint64_t arguments = 0);
 
   // What a recorded step did: hashes of its layers and, in a full one, of its operators.
   struct Outcome {
     Level level = Level::full;
+    std::uint64_t arguments = 0;
     std::int64_t duration_ns = 0;
     std::uint64_t layers = 0;
     std::uint64_t operators = 0;
     bool has_ranges = false;
+    bool has_new_layer = false;  // which no full step has had
     bool failed = false;
     bool compiled = false;
   };
@@ -44,23 +47,28 @@ class StepKind {
   // Whether its layers hold ranges or collectives, which only the framework's callbacks can show.
   bool has_ranges() const { return has_ranges_.load(std::memory_order_relaxed); }
 
-  void skip(std::int64_t duration_ns);
-  // For all kinds, since the last call.
-  static void write_skipped(FileWriter& file);
+  void skip(std::int64_t duration_ns) { skipped_.add(id(), duration_ns); }
 
  private:
-  void forget();
+  bool takes_extra_step(std::int64_t steady);
+  bool has_changed_pace(const Outcome& outcome);
 
   std::atomic<std::uint64_t> key_;  // 0 where free
   std::atomic<std::int64_t> steps_;
+  std::atomic<std::int64_t> extra_steps_;  // that were full because something had changed
   std::atomic<std::int64_t> full_until_;
+  std::array<std::atomic<std::uint64_t>, 8> described_arguments_;
+  std::atomic<std::size_t> next_arguments_;
+  // Of the latest step that had them.
+  std::atomic<std::uint64_t> arguments_;
   std::atomic<std::uint64_t> layers_;
   std::atomic<std::uint64_t> operators_;
   std::atomic<std::int64_t> duration_ns_;
+  std::atomic<std::int64_t> usual_ns_;
+  std::atomic<int> odd_steps_;
   std::atomic<bool> varies_;
   std::atomic<bool> has_ranges_;
-  std::atomic<std::int64_t> skipped_;
-  std::atomic<std::int64_t> skipped_ns_;
+  SkipCounts skipped_;
 };
 
 }  // namespace layerprof::recording

@@ -68,7 +68,6 @@ bool ThreadRecorder::admits_outer(std::string_view name, std::string_view inputs
     outers_.push_back({turn, open_.size()});
     has_skipped_ |= turn.is_skipped;
     if (turn.is_skipped) return false;
-    StepKind::write_skipped(file_);
     turn.kind->next_level();
   }
   schedule.spend(step_cost_bytes);
@@ -149,7 +148,6 @@ void ThreadRecorder::open_step(Token token, SpanKind kind, std::string_view span
     std::tie(skipped_step_.first, skipped_step_.second) = std::tie(span, inputs);
   } else {
     Schedule::current().spend(step_cost_bytes);
-    StepKind::write_skipped(file_);
     write_begin(span, is_named ? std::nullopt : std::optional(inputs));
     note_turn(turn);
   }
@@ -162,20 +160,23 @@ void ThreadRecorder::describe_rest() {
   open_.back().muted = false;
   if (!before.is_skipped) return;
   write_begin(skipped_step_.first, skipped_step_.second);
-  writer_.write(Detail{Level::full, 1, before.detail.kind, true});
+  writer_.write(Detail{Level::full, 1, before.detail.kind, before.detail.arguments, true});
 }
 
 void ThreadRecorder::open_inner(Token token, Token layer, KnownSpan& span) {
   if (muted()) return;
-  steps_.see_layer(span.hash);
+  steps_.see_layer(span.hash, span.is_described);
   open_.push_back({.token = token, .layer = layer, .kind = SpanKind::layer, .written = true});
   const auto span_id = writer_.define_span(span);
   writer_.begin(clock_.now_ns(), span_id, 0);
 }
 
 void ThreadRecorder::begin_exchange(Token token, KnownSpan span) {
+  if (muted() || in_exchange()) return;
   steps_.see_range();
+  span.is_described = true;
   begin_part(token, span);
+  open_.back().is_exchange = true;
 }
 
 std::uintptr_t ThreadRecorder::begin_scope(const char* name, const char* type) {

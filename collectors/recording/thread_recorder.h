@@ -4,6 +4,7 @@
 // that no other open span of the thread has.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -35,7 +36,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   void begin_inner(Token token, KnownSpan& span) { open_inner(token, token, span); }
   // The same for one that is no module's call, and so never the innermost_layer().
   void begin_part(Token token, KnownSpan& span) { open_inner(token, innermost_layer(), span); }
-  // For a part that only the framework's callbacks show.
+  // For a part that only the framework's callbacks show. One inside another is dropped.
   void begin_exchange(Token token, KnownSpan span);
   // Whatever was chosen for the open step, as while it captures a CUDA graph.
   void describe_rest();
@@ -67,6 +68,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   bool takes_operators() const;
   bool takes_allocations() const { return in_span() && steps_.level() == Level::full; }
   bool is_innermost(Token token) const { return !open_.empty() && open_.back().token == token; }
+  bool in_exchange() const { return std::ranges::any_of(open_, &OpenSpan::is_exchange); }
   bool in_op() const { return !open_.empty() && open_.back().kind == SpanKind::op; }
   Token innermost_layer() const { return open_.empty() ? nullptr : open_.back().layer; }
   // Only in the first call of an outermost span with one kind of input, which is a warm-up step. An operator's inner
@@ -81,8 +83,9 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
     SpanKind kind;
     bool sampled;  // Usage is taken at both ends
     bool written;
-    bool muted;                  // what it holds is dropped
-    bool is_step;                // of the StepKeeper
+    bool muted;    // what it holds is dropped
+    bool is_step;  // of the StepKeeper
+    bool is_exchange;
     bool has_gap;                // a step inside it was skipped
     bool ended;                  // a range that was ended while spans inside it were open
     std::uint32_t output_bytes;  // the last of scope_outputs_

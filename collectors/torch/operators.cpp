@@ -45,7 +45,7 @@ thread_local std::array<char, 48> last_collective{"wait"};
 
 // Outside layers it stays an operator, since a range there would be a step.
 void begin_exchange(ThreadRecorder& recorder, const void* token, bool resumed) {
-  if (!recorder.innermost_layer() || recorder.in_op()) return;
+  if (!recorder.innermost_layer()) return;
   recording::Encoder span;
   recording::encode_span(span, {.kind = SpanKind::range,
                                 .name = last_collective.data(),
@@ -58,16 +58,16 @@ void begin_exchange(ThreadRecorder& recorder, const void* token, bool resumed) {
 void begin_collective(ThreadRecorder& recorder, const void* token, std::string_view name) {
   name.remove_prefix(name.rfind(':') + 1);
   name = name.substr(0, name.find_last_not_of('_') + 1).substr(name.find_first_not_of('_'));
-  if (name == "wrap_tensor_autograd") return;
+  if (name == "wrap_tensor_autograd" || recorder.in_exchange()) return;
   const bool is_wait = name == "wait_tensor";
   if (!is_wait) last_collective[name.copy(last_collective.data(), last_collective.size() - 1)] = '\0';
   begin_exchange(recorder, token, is_wait);
 }
 
-// "Torch-Compiled Region: 3/1" is of frame 3. Before torch 2.6 there is no number.
-std::string_view frame_in(std::string_view region) {
+// As in "Torch-Compiled Region: 3/1". Before torch 2.6 there is none.
+std::string_view compile_id_in(std::string_view region) {
   const auto colon = region.find(": ");
-  return colon == std::string_view::npos ? "" : region.substr(colon + 2, region.rfind('/') - colon - 2);
+  return colon == std::string_view::npos ? "" : region.substr(colon + 2);
 }
 
 bool admit(const void* token, const char* name, Role role, bool (*in_worker)()) {
@@ -84,7 +84,7 @@ bool admit(const void* token, const char* name, Role role, bool (*in_worker)()) 
     if (role == Role::compiled_region) {
       // Python's evaluation of a frame opens it, so the GIL is held.
       if (!recorder.innermost_layer()) python::begin_compiled_step(recorder, layer_token(token));
-      if (!shown_frames.contains(frame_in(name))) return;
+      if (!shown_frames.contains(compile_id_in(name))) return;
     }
     admitted = role == Role::range || recorder.takes_operators();
   });
@@ -168,7 +168,11 @@ void record_operators(const char* probe_library) {
   recording::StepKeeper::use(&with_threads);
 }
 
-void show_compiled_region(const std::string& frame) { shown_frames.insert({frame, ""}); }
+// Ids start again when the compiler is reset.
+void show_compiled_region(const std::string& id, bool is_shown) {
+  shown_frames.erase(id);
+  if (is_shown) shown_frames.insert({id, ""});
+}
 
 void begin_wait(const void* token) {
   with_recorder([&](ThreadRecorder& recorder) {

@@ -11,9 +11,9 @@ void watch_threads(const char* torch_library);
 // Loads and starts a compiled probe. Throws std::runtime_error with the cause.
 void record_operators(const char* probe_library);
 
-// Records the regions of a frame, by Dynamo's number for it, since they hold work that nothing else shows. Needs the
+// Whether to record the regions of one of Dynamo's compilations, as holding work that nothing else shows. Needs the
 // GIL.
-void show_compiled_region(const std::string& frame);
+void show_compiled_region(const std::string& id, bool is_shown);
 
 // Around the wait for a collective.
 void begin_wait(const void* token);

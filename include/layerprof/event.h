@@ -127,9 +127,10 @@ inline constexpr auto level_names = std::to_array<std::string_view>({"full", "la
 // Of the innermost open span. One that has none is as full as what it holds.
 struct Detail {
   Level level = Level::full;
-  std::int64_t stride = 1;   // one step in so many was being recorded
-  std::uint64_t kind = 0;    // the same for the steps of a process that are called alike; 0 is unknown
-  bool follows_gap = false;  // its thread skipped steps since the last that it recorded
+  std::int64_t stride = 1;      // one step in so many was being recorded
+  std::uint64_t kind = 0;       // the same for the steps of a process that are called alike; 0 is unknown
+  std::uint64_t arguments = 0;  // the same where all arguments have the same shapes and numbers
+  bool follows_gap = false;     // its thread skipped steps since the last that it recorded
 };
 
 // Steps of this process that were only counted. They are like those of that kind, or like the replay of a CUDA graph

@@ -269,6 +269,7 @@ struct Sampling {
   std::int64_t skipped_steps = 0;  // only counted
   bool work_varies = false;        // so its flops and bytes are estimates
   std::optional<Overhead> overhead;
+  int undescribed_layers = 0;  // that ran in no full step
 };
 
 // The median steps at the start and at the end of a run that slows down.

@@ -35,6 +35,7 @@ class Worker:
         script: str = "worker.py",
     ) -> None:
         self.folder = tempfile.TemporaryDirectory()
+        self.model: Any = None
         self.log = Path(self.folder.name, "stderr")
         command = [sys.executable, str(HERE / script), *arguments]
         if profiled:

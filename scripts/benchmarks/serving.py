@@ -47,7 +47,7 @@ def slowdown(rounds: int) -> None:
 
 def run_program(arguments: list[str], folder: Path | None = None) -> dict[str, Any]:
     """With layerprof, if there is a folder for it. The shell notes when the program has ended."""
-    command = ["sh", "-c", '"$@" && date +%s.%N', "sh", sys.executable, str(HERE / "program.py"), *arguments]
+    command = ["sh", "-c", '"$@" && date +%s.%N', "sh", sys.executable, str(HERE / "whole_run.py"), *arguments]
     prefix = [LAYERPROF, "run", "-o", str(folder), "--"] if folder else []
     facts, ended = subprocess.run([*prefix, *command], check=True, capture_output=True, text=True).stdout.splitlines()[
         -2:

@@ -63,12 +63,12 @@ def digest(text):
 GraphLowering.save_output_code = staticmethod(
     lambda code: print("code", digest(code[code.index("def call") :].encode()))
 )
-inner = Block()
+inner, last = Block(), nn.Tanh()
 
 
 @torch.compile
 def function(x):
-    return inner(x)
+    return last(inner(x))
 
 
 regional = Regional(Block(), Block())

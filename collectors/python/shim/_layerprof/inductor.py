@@ -13,6 +13,7 @@ import os
 import re
 import sys
 import threading
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -64,9 +65,8 @@ def _compile_frame(compile_graph: Any, output: Any, graph_module: Any, *rest: An
     finally:
         _current.frame = outer
     backend = str(getattr(output.compiler_fn, "compiler_name", getattr(output.compiler_fn, "__name__", "")))
-    if frame.hides_work or not (frame.is_followed or backend.startswith(KNOWN_BACKENDS)):
-        number = str(sys.modules["torch._guards"].CompileContext.current_compile_id())
-        native.show_region(number.rpartition("/")[0])
+    hides_work = frame.hides_work or not (frame.is_followed or backend.startswith(KNOWN_BACKENDS))
+    native.show_region(str(sys.modules["torch._guards"].CompileContext.current_compile_id()), hides_work)
     return compiled
 
 
@@ -107,6 +107,20 @@ def _generate(compile_to_module: Any, lowering: Any, *rest: Any, **keywords: Any
     return module
 
 
+def _kept_origins(call: Any) -> Any:
+    try:
+        return json.loads(_origins_file(call).read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def _can_generate() -> bool:
+    """Only Inductor's own compilation takes a miss well. Whoever loads an artifact counts on the hit."""
+    callers = {(Path(frame.f_code.co_filename).name, frame.f_code.co_name) for frame, _ in traceback.walk_stack(None)}
+    is_strict = getattr(sys.modules["torch._functorch.config"], "strict_autograd_cache", False)
+    return ("compile_fx.py", "compile_fx") in callers and not is_strict
+
+
 def _look_up(look_up: Any, *arguments: Any, **keywords: Any) -> Any:
     found = look_up(*arguments, **keywords)
     graph = found[0] if isinstance(found, tuple) else found
@@ -115,10 +129,14 @@ def _look_up(look_up: Any, *arguments: Any, **keywords: Any) -> Any:
         _frame().hides_work |= graph is not None
         return found
     try:
-        origins = json.loads(_origins_file(graph.current_callable).read_text())
-        graph.current_callable = _follow(graph.current_callable, origins)
-    except (OSError, ValueError):
-        return (None, *found[1:]) if isinstance(found, tuple) else None
+        origins = _kept_origins(graph.current_callable)
+        if origins is None and _can_generate():
+            return (None, *found[1:]) if isinstance(found, tuple) else None
+        if origins is None:
+            native.note(
+                "compiled_code_unnamed", "Code that was compiled beforehand and loaded has no layers inside it."
+            )
+        graph.current_callable = _follow(graph.current_callable, origins or {"root": "", "calls": []})
     except Exception as error:
         _give_up(error)
     return found

@@ -180,7 +180,7 @@ def _flops(node: Any, is_external: bool) -> tuple[Any, Any]:
 
 
 def _bytes(call: Call) -> tuple[Any, Any]:
-    import sympy
+    import sympy  # type: ignore[import-untyped]
 
     graph = call.lowering
     written = {each.name for node in call.nodes for each in node.read_writes.writes}

@@ -46,7 +46,7 @@ def _first_module(held: Any, steps: Steps) -> tuple[Steps, str]:
 
 
 class Namer:
-    """Paths start from the module that most of a graph is in. `root` is its class, or empty if there is none."""
+    """Paths start from the module that a graph is of. `root` is its class, or empty if there is none."""
 
     def __init__(self, scopes: Mapping[str, Mapping[str, object]], nodes: Sequence[Any]) -> None:
         sources = collections.Counter(
@@ -55,7 +55,10 @@ class Namer:
         roots: collections.Counter[tuple[Steps, str]] = collections.Counter()
         for source, count in sources.items():
             roots[_first_module(scopes, _steps_of(source))] += count
-        self.start, self.root = roots.most_common(1)[0][0] if roots else ((), "")
+        # A function that calls several models belongs to none of them, but a method does to its own.
+        found = [root for root, _ in roots.most_common() if root[1]]
+        own = found if len(found) == 1 else [root for root in found if root[0][1] in ("self", "args", "fn")]
+        self.start, self.root = own[0] if len(own) == 1 else ((), "")
 
     def modules_of(self, node: Any) -> tuple[Module, ...]:
         """Outermost first. One that its callers do not hold goes by its class."""

@@ -49,10 +49,22 @@ def _give_way_to_profiler(profiler: Any) -> None:
 
     def release_then_prepare(*arguments: object, **keywords: object) -> object:
         native.release_cupti(GPU_LIBRARY)
-        native.turn_operators_on()
         return prepare(*arguments, **keywords)
 
     profiler._prepare_profiler = release_then_prepare
+
+
+def before_other_observers(profiler: Any) -> None:
+    """One may be started in the middle of a step that has turned the thread's callbacks off."""
+    from functools import partial
+
+    def turn_on_then(start: Any, *arguments: object, **keywords: object) -> object:
+        native.turn_operators_on()
+        return start(*arguments, **keywords)
+
+    for name in ("_enable_profiler", "_enable_profiler_legacy", "_enable_execution_trace_observer"):
+        if hasattr(profiler, name):
+            setattr(profiler, name, partial(turn_on_then, getattr(profiler, name)))
 
 
 def record_compilations(callback: ModuleType) -> None:

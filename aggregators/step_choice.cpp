@@ -15,13 +15,18 @@ using Likeness = std::pair<std::size_t, std::uint64_t>;
 Likeness likeness_of(const StepEntry& step) { return {step.variant, step.detail.kind}; }
 
 // Ever looser ones, of which a full step is to share the first that any does.
-using Match = std::tuple<std::size_t, std::uint64_t, std::uint64_t, std::int64_t>;
-std::array<Match, 4> matches_of(const StepEntry& step) {
+using Match = std::tuple<std::size_t, std::uint64_t, std::optional<std::uint64_t>, std::optional<std::size_t>,
+                         std::optional<std::int64_t>>;
+std::array<Match, 6> matches_of(const StepEntry& step) {
   const auto [variant, kind] = likeness_of(step);
-  return {{{variant, kind, step.detail.arguments + 1, step.layer_calls},
-           {variant, kind, 0, step.layer_calls},
-           {variant, kind, 0, -1},
-           {variant, 0, 0, -2}}};
+  const auto any = std::nullopt;
+  const auto arguments = step.detail.arguments;
+  return {{{variant, kind, arguments, step.series, step.layer_calls},
+           {variant, kind, arguments, any, step.layer_calls},
+           {variant, kind, any, step.series, step.layer_calls},
+           {variant, kind, any, any, step.layer_calls},
+           {variant, kind, any, any, any},
+           {variant, 0, any, any, any}}};
 }
 
 StepIndices evenly(const Survey& survey, const StepIndices& steps) {
@@ -100,12 +105,11 @@ std::vector<std::optional<std::size_t>> describing_steps(const Survey& survey, c
   const auto nearest = [&](std::size_t index) -> std::optional<std::size_t> {
     const StepEntry& step = survey.steps[index];
     if (step.detail.level == Level::full) return index;
-    // The step that compiled, or whose kernels were not traced, is the last resort however like it is.
+    // A warm-up, or a step that compiled or whose kernels were not traced, is the last resort however like it is.
     auto found = candidates.end();
     for (const auto& key : matches_of(step)) {
       const auto each = candidates.find(key);
-      if (each != candidates.end() &&
-          (found == candidates.end() || each->second.unfitness.first < found->second.unfitness.first))
+      if (each != candidates.end() && (found == candidates.end() || each->second.unfitness < found->second.unfitness))
         found = each;
     }
     if (found == candidates.end()) return std::nullopt;

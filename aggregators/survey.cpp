@@ -172,7 +172,12 @@ class Surveyor {
                              call.end_ns, step.device, step.flaw, step.is_unprofiled, step.detail});
     result_.steps.back().layer_calls =
         std::ranges::count(step.calls, SpanKind::layer, [](const Call& each) { return each.span->kind; });
-    likeness_.see(step, result_.steps.size() - 1);
+    const auto index = result_.steps.size() - 1;
+    const StepEntry& before = result_.steps[index - std::min<std::size_t>(index, 1)];
+    const bool goes_on = before.thread == result_.steps.back().thread && before.detail.kind == step.detail.kind &&
+                         !step.detail.follows_gap;
+    result_.steps.back().series = goes_on ? before.series : index;
+    likeness_.see(step, index);
     if (call.inputs)
       for_each_tensor(*call.inputs,
                       [&](const Tensor& each) { result_.steps.back().input_elements += each.elements(); });

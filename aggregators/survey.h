@@ -57,6 +57,7 @@ struct StepEntry {
   bool is_unprofiled = false;
   Detail detail;
   std::int64_t layer_calls = 0;
+  std::size_t series = 0;     // the first of the steps of its kind that came in a row
   double input_elements = 0;  // of all its tensors
   std::size_t pieces = 1;     // that a StepCutter gives it in
 

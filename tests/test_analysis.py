@@ -221,3 +221,20 @@ def test_formulas(runner):
 
 def test_an_unknown_step_name_lists_real_ones(runner):
     assert "some that exist: net" in runner.error("report", steps_of(1).save(runner.folder), "--step", "nett")
+
+
+def test_products_that_only_compilers_and_experts_call(runner):
+    rows, weight, image, kernel = tensor(2, 8), tensor(16, 8), tensor(1, 4, 6, 6), tensor(4, 4, 1, 1)
+    cases = {
+        "aten::_grouped_mm": ([rows, tensor(4, 8, 16), tensor(4, dtype="int32")], tensor(2, 16), 512, 16 + 256 + 4),
+        "mkl::_mkl_linear": ([rows, tensor(999), weight, None, 2], tensor(2, 16), 512, 16 + 128),
+        "mkldnn::_linear_pointwise": ([rows, tensor(2, 16), weight, None], tensor(2, 16), 512, 16 + 32 + 128),
+        "mkldnn::_convolution_pointwise": ([image, image, kernel, None], image, 1152, 2 * 144 + 16),
+        "mkldnn::_convolution_pointwise_": ([image, image, kernel, None], image, 1152, 2 * 144 + 16),
+    }
+    trace = Trace()
+    with trace.span("Net"):
+        for name, (inputs, output, _, _) in cases.items():
+            trace.op(name, 1, inputs, output)
+    ops = runner.analyse(trace).layers()["Net"]["ops"]
+    assert [(op["matmul_flops"], op["dram_read_bytes"] / 4) for op in ops] == [case[2:] for case in cases.values()]

@@ -245,6 +245,21 @@ def test_work_that_the_first_tensor_does_not_tell(runner):
     assert flops == {"Second": near, "Looped": near, "Hidden": near, "Experts": pytest.approx(1)}
 
 
+def test_each_decoded_sequence_has_the_work_of_its_own_cache(runner):
+    source = """
+        class Decoder(nn.Linear):
+            def forward(self, token, cache): return super().forward(cache)
+        decoder = Decoder(8, 8)
+        for prompt in (10, 900, 30, 400, 10, 600):
+            for length in range(prompt, prompt + 30):
+                decoder(torch.ones(1, 1 if length > prompt else 5), torch.ones(length, 8))
+    """
+    # The steps that a mean leaves out are those that happened to be slow or fast.
+    assert runner.profile(source).model("Decoder (1×1)")["matmul_flops"] == pytest.approx(340 * LINEAR, rel=0.3)
+    details = [json.loads(line) for line in runner("dump", runner.out).stdout.splitlines() if '"detail"' in line]
+    assert [detail["level"] for detail in details[1::30]] == ["full"] * 6
+
+
 def test_profilers_that_start_inside_a_light_step_see_operators(runner):
     runner.profile("""
         class Net(nn.Linear):

@@ -78,7 +78,7 @@ def test_format_5_opens_whole(runner):
 def test_format_6_opens_whole(runner):
     report = opened_whole(runner, 6)
     model = report.model("Sequential")
-    assert (calls(model), model["matmul_flops"], model["rank"]) == (160, 128, 1)
+    assert (calls(model), model["matmul_flops"], model["rank"]) == (60, 128, 1)
     assert min(model["sampling"][key] for key in ("full_steps", "bare_steps", "skipped_steps")) > 0
     assert (report.model("GELU")["compiled"], len(report["compilations"])) == (True, 1)
 

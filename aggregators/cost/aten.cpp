@@ -207,6 +207,18 @@ Cost packed_linear(const Arguments& call) {
   return cost;
 }
 
+// Each row is multiplied by one of the weights, so a few rows cannot read them all.
+Cost grouped_product(const Arguments& call) {
+  const Tensor& weights = call.tensor(1);
+  if (weights.shape.size() != 3) throw Mismatch{};
+  Cost cost = contraction({.weight = 1, .bias = 3})(call);
+  const double unread_bytes =
+      weights.bytes() * std::max(1 - size_of(call.tensor(0), 0) / std::max(size_of(weights, 0), 1.0), 0.0);
+  cost.work.read_bytes -= unread_bytes;
+  cost.weight_bytes -= unread_bytes;
+  return cost;
+}
+
 void add_contractions(Table& table) {
   constexpr Operands with_weights{.weight = 1, .bias = 2};
   constexpr Operands after_addend{.weight = 2, .bias = 3, .extra_flops_per_output = 1};
@@ -214,6 +226,7 @@ void add_contractions(Table& table) {
   table.aten("linear mkldnn_linear", contraction(with_weights));
   table.add("mkldnn::", "_linear_pointwise", with_addend(contraction(with_weights), contraction(after_addend)));
   table.add("mkl::", "_mkl_linear", packed_linear);
+  table.aten("_grouped_mm", grouped_product);
   table.aten("addmm?", contraction({.left = 1, .weight = 2, .bias = 0}));
   table.aten("_addmm_activation", contraction({.left = 1, .weight = 2, .bias = 0, .extra_flops_per_output = 1}));
   table.aten("baddbmm? addmv?", contraction({.left = 1, .bias = 0}));

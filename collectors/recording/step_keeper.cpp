@@ -41,7 +41,7 @@ void StepKeeper::turn_operators_on() {
 
 Level StepKeeper::choose(StepKind& kind, const StepTraits& traits, bool is_named) const {
   constexpr std::int64_t max_described_steps = 256;
-  const Level level = kind.next_level(traits.arguments);
+  const Level level = kind.next_level(traits.arguments, &kind != last_kind_);
   const auto& terms = Schedule::current().terms();
   if (terms.full_detail || traits.is_always_full) return Level::full;
   // A range around several steps has work only if all of them are full, and layers only if none is bare.
@@ -59,6 +59,7 @@ const Turn& StepKeeper::begin(std::string_view span, std::string_view inputs, co
                           Schedule::current().terms().step_key == 0;
   follows_recorded_step_ = !turn.is_skipped;
   level_ = turn.is_skipped ? Level::bare : choose(*turn.kind, traits, is_named);
+  last_kind_ = turn.kind;
   turn.is_skipped &= !ends_burst;
   turn.detail.arguments = traits.arguments >> 43U;                                           // three bytes
   outcome_ = {.level = level_, .arguments = traits.arguments, .layers = 1, .operators = 1};  // 0 would be unknown

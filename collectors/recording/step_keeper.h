@@ -78,6 +78,7 @@ class StepKeeper {
   Level choose(StepKind& kind, const StepTraits& traits, bool is_named) const;
 
   std::optional<Turn> turn_;
+  const StepKind* last_kind_ = nullptr;
   Level level_ = Level::full;
   StepKind::Outcome outcome_;
   bool has_operators_ = false;

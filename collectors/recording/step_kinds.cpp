@@ -68,14 +68,19 @@ bool StepKind::takes_extra_step(std::int64_t steady) {
   return true;
 }
 
-Level StepKind::next_level(std::uint64_t arguments) {
+Level StepKind::next_level(std::uint64_t arguments, bool follows_other_kind) {
   constexpr std::int64_t bare_period = 8;
   const auto number = steps_.fetch_add(1, std::memory_order_relaxed);
   const auto steady = number - first_full_steps();
   const bool is_known = std::ranges::any_of(described_arguments_, [&](auto& each) { return each == arguments; });
   // A short run has no step to spare.
   const bool is_early = steady < bare_period;
-  if (steady < 0 || (!is_early && is_drawn(steady, varies_.load(std::memory_order_relaxed) ? 32 : 64)) ||
+  // Each sequence that is decoded has a cache of its own length.
+  constexpr std::int64_t min_series_steps = 8;
+  const bool starts_series = follows_other_kind && number - series_from_.exchange(number) >= min_series_steps &&
+                             extra_steps_ >= min_series_steps;
+  if (steady < 0 || starts_series ||
+      (!is_early && is_drawn(steady, varies_.load(std::memory_order_relaxed) ? 32 : 64)) ||
       ((!is_known || number < full_until_.load(std::memory_order_relaxed)) && takes_extra_step(steady))) {
     if (!is_known) described_arguments_[next_arguments_++ % described_arguments_.size()] = arguments;
     return Level::full;

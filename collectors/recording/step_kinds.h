@@ -27,7 +27,7 @@ class StepKind {
 
   // Counts a step, which has a hash of all its arguments. While steps stay alike, the choice depends only on that
   // count, so the ranks of a job make the same.
-  Level next_level(std::uint64_t arguments = 0);
+  Level next_level(std::uint64_t arguments = 0, bool follows_other_kind = false);
 
   // What a recorded step did: hashes of its layers and, in a full one, of its operators.
   struct Outcome {
@@ -57,6 +57,7 @@ class StepKind {
   std::atomic<std::int64_t> steps_;
   std::atomic<std::int64_t> extra_steps_;  // that were full because something had changed
   std::atomic<std::int64_t> full_until_;
+  std::atomic<std::int64_t> series_from_;  // the step that last followed one of another kind
   std::array<std::atomic<std::uint64_t>, 8> described_arguments_;
   std::atomic<std::size_t> next_arguments_;
   // Of the latest step that had them.

@@ -90,6 +90,7 @@ class Aggregator {
       count_unseen_work(profile.models.back(), index, profile);
       if (const auto& peaks = profile.models.back().peaks) profile.add_peaks(*peaks);
     }
+    if (auto note = note_on_thinning(profile.models, survey_)) profile.notes.push_back(std::move(*note));
     profile.shapes = shape_rows(survey_, rank);
     profile.compilations = compile_rows(survey_, rank);
     if (auto note = note_on_compiling(profile.compilations)) profile.notes.push_back(std::move(*note));

@@ -112,14 +112,6 @@ void add_sampling_notes(const Model& model, const Survey& survey, const Add& add
     add("work_sampled", fmt::format("{} ran in no step that was recorded in full, so the work there is unknown.",
                                     count_of(sampled.undescribed_layers, "layer")));
   }
-  if (sampled.skipped_steps > 0) {
-    add("steps_thinned",
-        fmt::format("{} of its {} were only counted, {}. Its figures are from {}, spread over the run.",
-                    count_text(static_cast<double>(sampled.skipped_steps)), count_of(model.steps, "step"),
-                    survey.facts.contains("thinned") || !model.gpu ? "to keep to --max-size"
-                                                                   : "since tracing slows the replay of a CUDA graph",
-                    count_text(static_cast<double>(sampled.timed_steps))));
-  }
   if (sampled.full_steps > 0 || model.session || std::ranges::count(survey.notes, "no_operators", &Note::code) > 0)
     return;
   if (survey.facts.contains("paddle") || survey.facts.contains("keras")) {
@@ -164,6 +156,21 @@ std::vector<Note> notes_on_input(const Survey& survey) {
   }
   gpu::add_input_notes(survey, notes);
   return notes;
+}
+
+std::optional<Note> note_on_thinning(const std::vector<Model>& models, const Survey& survey) {
+  std::int64_t steps = 0;
+  std::int64_t skipped = 0;
+  for (const auto& model : models) {
+    steps = capped_sum(steps, model.steps);
+    skipped = capped_sum(skipped, model.sampling ? model.sampling->skipped_steps : 0);
+  }
+  if (skipped == 0) return std::nullopt;
+  const bool is_for_size = survey.facts.contains("thinned") || !survey.gpu->index.has_graphs();
+  return Note{"steps_thinned",
+              fmt::format("{} of {} were only counted, {}. The figures are from steps that are spread over the run.",
+                          count_text(static_cast<double>(skipped)), count_of(steps, "step"),
+                          is_for_size ? "to keep to --max-size" : "since tracing slows the replay of a CUDA graph")};
 }
 
 std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks, Flaw flaw,

@@ -12,6 +12,8 @@ namespace layerprof {
 // About the input as a whole: how the program ended, what was left out, why there is no model.
 std::vector<Note> notes_on_input(const Survey& survey);
 
+std::optional<Note> note_on_thinning(const std::vector<Model>& models, const Survey& survey);
+
 std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks, Flaw flaw,
                                  const Survey& survey);
 

@@ -35,7 +35,7 @@ class Planner {
       by_model[plan_.roles[index].model].push_back(index);
     }
     find_overlaps(by_time);
-    mark_generation(succession_.sequences);
+    mark_generation(by_model);
     for (std::size_t model = 0; model < by_model.size(); ++model) measure(plan_.models[model], by_model[model]);
     return std::move(plan_);
   }
@@ -95,14 +95,22 @@ class Planner {
     }
   }
 
-  void mark_generation(const std::vector<Sequence>& sequences) {
+  // An encoder that is now and then given one token twice in a row does not generate.
+  void mark_generation(const std::vector<Indices>& by_model) {
+    constexpr std::size_t max_steps_for_each = 10;
     std::map<std::size_t, std::vector<const Sequence*>> by_decoder;
-    for (const auto& sequence : sequences) {
-      for (const auto index : sequence.prefill) model_of(index).phase = "prefill";
-      for (const auto index : sequence.decode) model_of(index).phase = "decode";
+    for (const auto& sequence : succession_.sequences)
       by_decoder[plan_.roles[sequence.decode.front()].model].push_back(&sequence);
+    for (const auto& [model, own] : by_decoder) {
+      std::size_t decoded = 0;
+      for (const auto* sequence : own) decoded += sequence->decode.size();
+      if (decoded * max_steps_for_each < by_model[model].size()) continue;
+      for (const auto* sequence : own) {
+        for (const auto index : sequence->prefill) model_of(index).phase = "prefill";
+        for (const auto index : sequence->decode) model_of(index).phase = "decode";
+      }
+      plan_.models[model].model.generation = summarize(own);
     }
-    for (const auto& [model, own] : by_decoder) plan_.models[model].model.generation = summarize(own);
   }
 
   void measure(PlannedModel& planned, const Indices& steps) {

@@ -238,3 +238,10 @@ def test_products_that_only_compilers_and_experts_call(runner):
             trace.op(name, 1, inputs, output)
     ops = runner.analyse(trace).layers()["Net"]["ops"]
     assert [(op["matmul_flops"], op["dram_read_bytes"] / 4) for op in ops] == [case[2:] for case in cases.values()]
+
+
+def test_an_encoder_that_gets_one_token_twice_does_not_generate(runner):
+    trace = Trace()
+    for length in [1, 5] * 30 + [1, 1]:
+        trace.call("Bert", 10, inputs=[tensor(1, length, dtype="int64")])
+    assert [(model["phase"], model["generation"]) for model in runner.analyse(trace)["models"]] == [(None, None)] * 2

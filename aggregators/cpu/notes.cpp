@@ -55,7 +55,9 @@ void add_model_notes(const Model& model, const Coverage& coverage, std::vector<N
   const auto add = [&](const char* code, const std::string& text) {
     notes.push_back({code, model.label + ": " + text});
   };
-  if (coverage.counted_steps < coverage.steps && !model.cpu->counters.empty()) {
+  // A step may outlast its burst.
+  const double usual_share = model.sampling && model.sampling->skipped_steps > 0 ? 0.5 : 1;
+  if (coverage.counted_steps < usual_share * coverage.steps && !model.cpu->counters.empty()) {
     add("counters_incomplete",
         fmt::format("its CPU counters are {}, because records were lost or thinned, or its threads have other ids than "
                     "perf_event sees.",

@@ -95,6 +95,10 @@ std::optional<Note> beaten_peak_note(const Model& model) {
               : "If the machine was busy when it was measured, run `layerprof doctor --remeasure`; or give")};
 }
 
+bool has_other_framework(const Survey& survey) {
+  return survey.facts.contains("paddle") || survey.facts.contains("keras");
+}
+
 template <typename Add>
 void add_sampling_notes(const Model& model, const Survey& survey, const Add& add) {
   if (const auto& drift = model.drift) {
@@ -114,10 +118,9 @@ void add_sampling_notes(const Model& model, const Survey& survey, const Add& add
   }
   if (sampled.full_steps > 0 || model.session || std::ranges::count(survey.notes, "no_operators", &Note::code) > 0)
     return;
-  if (survey.facts.contains("paddle") || survey.facts.contains("keras")) {
-    add("no_operators",
-        "layerprof sees the layers of Paddle and Keras and not their operators, so flops, bytes and the roofline are "
-        "unknown.");
+  if (has_other_framework(survey)) {
+    if (survey.tally.ops > 0)
+      add("no_operators", "layerprof does not see its framework's operators, so its flops and bytes are unknown.");
   } else {
     add("work_sampled",
         "none of its steps was recorded in full, so its flops and bytes are unknown. Record with this --step, or "
@@ -153,6 +156,12 @@ std::vector<Note> notes_on_input(const Survey& survey) {
         {"scope_holds_steps", fmt::format("The scope {} calls a model, so those calls are the steps and it has "
                                           "no row. Give --step its name to report it whole.",
                                           scope)});
+  }
+  const auto is_full = [](const StepEntry& step) { return step.detail.level == Level::full; };
+  if (has_other_framework(survey) && !survey.steps.empty() && std::ranges::none_of(survey.steps, is_full)) {
+    notes.push_back({"no_operators",
+                     "layerprof sees the layers of Paddle and Keras and not their operators, so flops, bytes and the "
+                     "roofline are unknown."});
   }
   gpu::add_input_notes(survey, notes);
   return notes;

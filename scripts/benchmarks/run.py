@@ -21,7 +21,7 @@ from traces import traces
 def accuracy(_rounds: int) -> None:
     rows = []
     for name in WORKLOADS:
-        worker = Worker([name], profiled=True)
+        worker = Worker([name], profiled=True, flags=["--detail", "full"])
         own_us = statistics.mean(worker.step(10)[1:]) * 1e6
         model = worker.finish()
         highest = max(model["layers"], key=lambda layer: layer["percent_of_roof"] or 0)

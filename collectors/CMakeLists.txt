@@ -75,6 +75,8 @@ target_link_libraries(layerprof_readers PUBLIC layerprof_collectors layerprof_en
 # As with the writer.
 if(LAYERPROF_SANITIZE)
   target_sources(layerprof_readers PRIVATE onnxruntime/graph.cpp)
+  # In an object of its own, so that linking the rest of the engines does not bring a second copy.
+  set_source_files_properties(onnxruntime/graph.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 add_library(layerprof_perf STATIC

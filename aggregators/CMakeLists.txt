@@ -52,6 +52,7 @@ add_library(layerprof_aggregators STATIC
   shapes.cpp
   statistics.cpp
   step_choice.cpp
+  step_times.cpp
   step_cutter.cpp
   step_likeness.cpp
   step_reader.cpp

@@ -340,7 +340,8 @@ void LayerTree::finish(Model& model) const {
     }
     model.has_flow |= !model.layers[row].sources.empty();
   }
-  if (model.drift) model.drift->layer = std::ranges::max_element(nodes_, {}, &Node::growth_ns)->sums.name;
+  if (model.drift && !model.drift->is_of_unprofiled && nodes_.size() > 1)
+    model.drift->layer = std::ranges::max_element(nodes_, {}, &Node::growth_ns)->sums.name;
   // Where every timed step is full, its figures are its own.
   if (model.sampling && operators_ && full_steps_ < mean_steps_) {
     model.sampling->work_varies = variety_.makes_estimates() || std::ranges::any_of(nodes_, [](const Node& node) {

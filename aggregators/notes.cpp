@@ -45,8 +45,7 @@ std::string what_was_seen(const Survey& survey) {
   if (!fact("python").empty())
     return fmt::format("Python {} ran, but never imported torch, onnxruntime, paddle or keras.", fact("python"));
   return "No Python process, ONNX Runtime session or annotation was seen. layerprof follows CPython 3.9 and later "
-         "through PYTHONPATH, which `python -I`, "
-         "`-E` and `-S` ignore, and which a script must extend and not replace.";
+         "through PYTHONPATH, which `python -I`, `-E` and `-S` ignore, and which a script must extend and not replace.";
 }
 
 std::optional<Note> uncosted_note(const Model& model) {
@@ -102,8 +101,11 @@ bool has_other_framework(const Survey& survey) {
 template <typename Add>
 void add_sampling_notes(const Model& model, const Survey& survey, const Add& add) {
   if (const auto& drift = model.drift) {
-    add("slows_down", fmt::format("its steps took {} in the first tenth of the run, and {} in the last. {} grew most.",
-                                  duration_text(drift->early_ns), duration_text(drift->late_ns), drift->layer));
+    add("slows_down", fmt::format("its steps took {} in the first tenth of the run, and {} in the last.{}",
+                                  duration_text(drift->early_ns), duration_text(drift->late_ns),
+                                  drift->is_of_unprofiled ? " Its layers' times are from before that."
+                                  : drift->layer.empty()  ? ""
+                                                          : fmt::format(" {} grew most.", drift->layer)));
   }
   if (!model.sampling) return;
   const Sampling& sampled = *model.sampling;
@@ -176,10 +178,12 @@ std::optional<Note> note_on_thinning(const std::vector<Model>& models, const Sur
   }
   if (skipped == 0) return std::nullopt;
   const bool is_for_size = survey.facts.contains("thinned") || !survey.gpu->index.has_graphs();
+  const bool has_unprofiled = std::ranges::any_of(models, [](const Model& each) { return each.unprofiled_steps > 0; });
   return Note{"steps_thinned",
-              fmt::format("{} of {} were only counted, {}. The figures are from steps that are spread over the run.",
+              fmt::format("{} of {} were only counted, {}. The figures are from steps that are spread over the run{}.",
                           count_text(static_cast<double>(skipped)), count_of(steps, "step"),
-                          is_for_size ? "to keep to --max-size" : "since tracing slows the replay of a CUDA graph")};
+                          is_for_size ? "to keep to --max-size" : "since tracing slows the replay of a CUDA graph",
+                          has_unprofiled ? ", but for ONNX Runtime's layers, which are from its start" : "")};
 }
 
 std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, bool has_peaks, Flaw flaw,
@@ -202,8 +206,7 @@ std::vector<Note> notes_on_model(const Model& model, const Evidence& evidence, b
   } else if (!model.on_cpu && !model.gpu) {
     add("device_not_traced",
         "it ran on a GPU or another device whose work was not traced (`layerprof doctor` can tell why). Its times are "
-        "the host's, "
-        "mostly launching and waiting, so no roofline or finding is given.");
+        "the host's, mostly launching and waiting, so no roofline or finding is given.");
   } else if ((model.known_work || amounts_of(model).flops) && !has_peaks) {
     add("no_peaks",
         fmt::format("there are no peaks for its {}, so no layer has a bound. Give --peak-flops and --peak-bandwidth.",

@@ -9,6 +9,7 @@
 #include "layerprof/text.h"
 #include "statistics.h"
 #include "step_choice.h"
+#include "step_times.h"
 
 namespace layerprof {
 namespace {
@@ -131,15 +132,18 @@ class Planner {
 
     Indices steady = after_warmup;
     Indices flawed = take_flawed(planned, steps, steady);
-    list_times(model, steps, warmup, flawed);
-    take_unprofiled(model, steady, flawed);
+    const Indices apart = flawed;
+    const Indices unprofiled = take_unprofiled(model, steady, flawed);
     const Untimed untimed = take_untimed(steps, flawed);
+    if (model.has_steps()) model.step_times = list_step_times(survey_, steps, warmup, apart, untimed.unrecorded);
     model.left_out_steps = std::ssize(flawed);
     model.steps = capped_sum(std::ssize(steady) + model.unprofiled_steps + std::ssize(untimed.bare), untimed.skipped);
 
     Indices timed = timed_steps(survey_, steady, untimed.skipped > 0);
     const auto describing = keep_described(steps, warmup, timed);
     const Indices kept = measure_times(model, timed);
+    measure_unprofiled(model, evenly(survey_, unprofiled), std::ssize(timed));
+    take_throughput(model);
     for (const auto* others : {&std::as_const(steady), &untimed.bare}) {
       for (const auto index : *others) model.spread.max_ns = std::max(model.spread.max_ns, step(index).duration_ns());
     }
@@ -174,6 +178,7 @@ class Planner {
   struct Untimed {
     Indices bare;
     std::int64_t skipped = 0;
+    std::int64_t unrecorded = 0;  // of those, the ones that are not in Survey::steps
     double skipped_ns = 0;
     double recorded_ns = 0;  // of those skipped ones that are in Survey::steps
   };
@@ -193,9 +198,10 @@ class Planner {
     std::set<std::size_t> variants;
     for (const auto index : all) variants.insert(step(index).variant);
     for (const auto variant : variants) {
-      untimed.skipped = capped_sum(untimed.skipped, survey_.variants[variant].skipped_steps);
+      untimed.unrecorded = capped_sum(untimed.unrecorded, survey_.variants[variant].skipped_steps);
       untimed.skipped_ns += survey_.variants[variant].skipped_ns;
     }
+    untimed.skipped = capped_sum(untimed.skipped, untimed.unrecorded);
     return untimed;
   }
 
@@ -220,33 +226,12 @@ class Planner {
       durations_ns.push_back(step(index).duration_ns());
     }
     model.spread = meter.spread();
-    if (model.pooled_shapes == 0 && !model.nested) model.drift = drift_of(durations_ns);
+    if (can_drift(model)) model.drift = drift_of(durations_ns);
     Indices kept;
     for (const auto at : middle_indices(durations_ns)) kept.push_back(timed[at]);
     take_means(model, kept);
     measure_gaps(model, timed);
     return kept;
-  }
-
-  void list_times(Model& model, const Indices& steps, std::size_t warmup, const Indices& flawed) const {
-    constexpr std::size_t max_stretches = 500;
-    const std::set<std::size_t> apart(flawed.begin(), flawed.end());
-    const auto add = [&](std::size_t at) {
-      const StepEntry& entry = step(steps[at]);
-      model.step_times.push_back({static_cast<std::int64_t>(at + 1), entry.duration_ns(),
-                                  at < warmup                         ? StepKind::warm_up
-                                  : !apart.contains(steps[at])        ? StepKind::steady
-                                  : entry.detail.level == Level::bare ? StepKind::bare
-                                                                      : StepKind::left_out});
-    };
-    if (!model.has_steps()) return;
-    const auto stretch = std::max<std::size_t>((steps.size() + max_stretches - 1) / max_stretches, 2);
-    for (std::size_t first = 0; first < steps.size(); first += stretch) {
-      const auto part = std::span(steps).subspan(first, std::min(stretch, steps.size() - first));
-      const auto [fastest, slowest] =
-          std::ranges::minmax_element(part, {}, [&](auto index) { return step(index).duration_ns(); });
-      for (const auto each : std::set{fastest, slowest}) add(first + (each - part.begin()));
-    }
   }
 
   bool is_on_gpu(const Indices& steps) const {
@@ -275,23 +260,34 @@ class Planner {
     return flawed;
   }
 
-  // Those with larger or smaller inputs than any that was profiled did other work, and give no figure.
-  void take_unprofiled(Model& model, const Indices& steady, Indices& flawed) const {
+  // Takes them out of `flawed`, and gives those that did the work of the profiled ones, going by their inputs' size.
+  Indices take_unprofiled(Model& model, const Indices& steady, Indices& flawed) const {
     const auto is_unprofiled = [&](std::size_t index) {
       return step(index).flaw == Flaw::bare && step(index).is_unprofiled;
     };
     const auto size = [&](std::size_t index) { return step(index).input_elements; };
     const auto sizes = std::ranges::minmax(steady, {}, size);
-    std::vector<double> durations_ns;
-    for (const auto index : flawed) {
-      if (is_unprofiled(index) && size(sizes.min) <= size(index) && size(index) <= size(sizes.max))
-        durations_ns.push_back(step(index).duration_ns());
-    }
+    Indices alike;
+    std::ranges::copy_if(flawed, std::back_inserter(alike), [&](auto index) {
+      return is_unprofiled(index) && size(sizes.min) <= size(index) && size(index) <= size(sizes.max);
+    });
     model.unprofiled_steps = static_cast<std::int64_t>(std::erase_if(flawed, is_unprofiled));
+    return alike;
+  }
+
+  void measure_unprofiled(Model& model, const Indices& unprofiled, std::int64_t profiled_steps) const {
+    std::vector<double> durations_ns;
+    for (const auto index : unprofiled) durations_ns.push_back(step(index).duration_ns());
     const auto kept = middle_indices(durations_ns);
     for (const auto at : kept)
       model.unprofiled_ns = model.unprofiled_ns.value_or(0) + durations_ns[at] / static_cast<double>(kept.size());
+    if (unprofiled.empty() || model.steps <= 2 * profiled_steps) return;
+    // They are most of the run, so it is they that show how it ends.
+    model.drift = can_drift(model) ? drift_of(durations_ns) : std::nullopt;
+    if (model.drift) model.drift->is_of_unprofiled = true;
   }
+
+  static bool can_drift(const Model& model) { return model.pooled_shapes == 0 && !model.nested; }
 
   void take_means(Model& model, const Indices& kept) {
     model.page_faults = model.system_ns = 0;
@@ -308,6 +304,9 @@ class Planner {
       add_known(model.system_ns, change(&Usage::thread_system_ns));
     }
     model.duration_ns /= static_cast<double>(kept.size());
+  }
+
+  void take_throughput(Model& model) const {
     // Three dimensions may as well be an image's channels or a sequence's positions first, and one a single sample.
     const auto rank = model.input ? model.input->shape.size() : 0;
     if ((rank == 2 || rank > 3 || (rank > 0 && survey_.facts.contains("batches"))) && !model.nested &&

@@ -29,21 +29,6 @@ std::array<Match, 6> matches_of(const StepEntry& step) {
            {variant, 0, any, any, any}}};
 }
 
-StepIndices evenly(const Survey& survey, const StepIndices& steps) {
-  const auto stride = [&](std::size_t index) {
-    return static_cast<double>(std::max<std::int64_t>(survey.steps[index].detail.stride, 1));
-  };
-  const double widest = stride(std::ranges::max(steps, {}, stride));
-  StepIndices kept;
-  double due = 0.5;
-  for (const auto index : steps) {
-    due += stride(index) / widest;
-    if (due >= 1) kept.push_back(index);
-    due -= std::floor(due);
-  }
-  return kept;
-}
-
 struct Estimate {
   double mean = 0;
   double margin = 0;
@@ -64,6 +49,22 @@ Estimate robust_mean(std::vector<double> values) {
 }
 
 }  // namespace
+
+StepIndices evenly(const Survey& survey, const StepIndices& steps) {
+  if (steps.empty()) return {};
+  const auto stride = [&](std::size_t index) {
+    return static_cast<double>(std::max<std::int64_t>(survey.steps[index].detail.stride, 1));
+  };
+  const double widest = stride(std::ranges::max(steps, {}, stride));
+  StepIndices kept;
+  double due = 0.5;
+  for (const auto index : steps) {
+    due += stride(index) / widest;
+    if (due >= 1) kept.push_back(index);
+    due -= std::floor(due);
+  }
+  return kept;
+}
 
 StepIndices timed_steps(const Survey& survey, const StepIndices& steady, bool was_thinned) {
   struct Counts {

@@ -12,6 +12,9 @@ namespace layerprof {
 
 using StepIndices = std::vector<std::size_t>;
 
+// Thins them all to the rate of the thinnest, so that each part of a run weighs by its number of steps.
+StepIndices evenly(const Survey& survey, const StepIndices& steps);
+
 // Of steady steps that have layers: the light ones, where they are enough, and evenly over the run if it was thinned.
 StepIndices timed_steps(const Survey& survey, const StepIndices& steady, bool was_thinned);
 

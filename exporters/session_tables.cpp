@@ -55,7 +55,7 @@ namespace summary {
 std::string unprofiled(const Model& model) {
   if (!model.unprofiled_ns) return "";
   return fmt::format(
-      "Without ONNX Runtime's profiler a step takes {} ({} ran so); the figures below are of those with it.",
+      "Without ONNX Runtime's profiler a step takes {} ({} were timed so); the figures below are of those with it.",
       duration_text(*model.unprofiled_ns), count_text(static_cast<double>(model.unprofiled_steps)));
 }
 

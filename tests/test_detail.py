@@ -122,8 +122,32 @@ def test_a_thinned_run_counts_every_step_and_weighs_its_end_like_its_start(runne
     assert model["between_steps"]["duration_us"] == 0
     assert "10.0 µs in the first tenth of the run, and 30.0 µs in the last. fc grew" in report.note("slows_down")
     assert report["shapes"][0]["steps"] == 801
+    assert [each["step"] for each in model["step_times"] if each["duration_us"] == 30] == list(range(409, 802, 8))
     (runner.folder / "saved.json").write_text(json.dumps(report))
     assert runner.read("saved.json").model()["sampling"] == model["sampling"]
+
+
+def test_the_bare_steps_of_a_session_cover_its_whole_run(runner):
+    trace = Trace()
+
+    def run(us, stride=1, **bare):
+        with trace.span("net", type="InferenceSession", instance=1, **bare):
+            trace.add("detail", level="full", stride=stride, kind=1)
+            trace.wait(us) if bare else trace.call("fc", us)
+
+    for _ in range(41):
+        run(12)
+    for _ in range(400):
+        run(10, bare=True)
+    for _ in range(50):
+        trace.add("skipped", kind=1, steps=7, total_ns=7 * 30_000)
+        run(30, stride=8, bare=True)
+    report = runner.analyse(trace)
+    model = report.model()
+    assert (model["steps"], model["duration_us"], model["unprofiled_duration_us"]) == (840, 12, 20)
+    assert model["step_times"][-1] == {"step": 841, "duration_us": 30, "kind": "bare"}
+    assert report.note("slows_down").endswith("and 30.0 µs in the last. Its layers' times are from before that.")
+    assert "but for ONNX Runtime's layers" in report.note("steps_thinned")
 
 
 def test_a_real_run(runner):

@@ -276,7 +276,8 @@ struct Sampling {
 struct Drift {
   double early_ns = 0;
   double late_ns = 0;
-  std::string layer;  // that grows most
+  bool is_of_unprofiled = false;  // those have no layers
+  std::string layer;              // that grows most; empty where none can be named
 
   // A tenth; none where that is too few.
   static std::size_t steps_at_each_end(std::size_t steps) { return steps < 40 ? 0 : steps / 10; }

@@ -139,7 +139,8 @@ std::string verdict_text(const ModelChange& change) {
       is_shifted ? fmt::format("a uniform shift of {}", signed_percent(change.shift.value_or(1) - 1)) : "";
   if (change.verdict == Verdict::unchanged)
     return is_shifted ? "no change beyond the noise and " + shift : "no change beyond the noise";
-  if (change.verdict == Verdict::unclear) return "no layer takes longer; either most got faster, or the machine did";
+  if (change.verdict == Verdict::unclear)
+    return "hardly any layer takes longer; either most got faster, or the machine did";
   if (!change.judged().share()) return "more time, where it took none";
   return fmt::format("{:.1f}% {}{}", 100 * std::abs(change.judged().share().value_or(0)),
                      change.verdict == Verdict::slower ? "more time" : "less time",
@@ -170,10 +171,11 @@ std::vector<std::string> summary_lines(const Comparison& comparison, const Model
   if (comparison.fail_above) {
     const bool is_large = change.judged().share() > comparison.fail_above;
     lines.push_back(fmt::format("The gate of {:g}% {}.", 100 * *comparison.fail_above,
-                                change.fails                         ? "fails"
-                                : change.verdict == Verdict::unclear ? "passes, since no layer takes longer"
-                                : is_large                           ? "passes, since this could be noise"
-                                                                     : "passes"));
+                                change.fails ? "fails"
+                                : change.verdict == Verdict::unclear
+                                    ? "passes, since layers grew by under 1% of the step in all"
+                                : is_large ? "passes, since this could be noise"
+                                           : "passes"));
   }
   return lines;
 }

@@ -102,8 +102,7 @@ std::string work(const Model& model) {
 std::string source_of(const Model& model) {
   if (model.gpu && model.gpu->counters ? model.gpu->counters->from_file : model.measured.has_value()) {
     return "What is measured comes from the counters in the file, and its flops are those executed, padding included. "
-           "Any "
-           "other flops and bytes are modelled from shapes.";
+           "Any other flops and bytes are modelled from shapes.";
   }
   if ((model.source || model.sampling) && !model.known_work && !model.measured) return "";
   if (!model.gpu || !model.gpu->counters) {
@@ -123,8 +122,7 @@ std::string source_of(const Model& model) {
            (has_flops ? "So are flops: those executed, padding included." : "Flops are modelled from shapes.");
   }
   return "DRAM bytes and occupancy are sampled from the GPU's counters while a few steps ran as usual. They are the "
-         "traffic "
-         "during a layer: what it writes may stay in L2. Flops are modelled from shapes.";
+         "traffic during a layer: what it writes may stay in L2. Flops are modelled from shapes.";
 }
 
 std::string parts(const Model& model) {

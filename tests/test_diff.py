@@ -89,7 +89,9 @@ def test_a_gain_never_fails(runner):
 def test_a_gain_in_most_layers_is_no_regression_in_the_others(runner):
     after = net({name: us if name == "heavy" else us / 2 for name, us in LAYERS.items()})
     assert diff(runner, net(), after, "--fail-above", "5%")["models"][0]["verdict"] == "unclear"
-    assert "passes, since no layer takes longer" in text(runner, net(), after, "--fail-above", "5%")
+    assert "passes, since layers grew by under 1% of the step in all" in text(
+        runner, net(), after, "--fail-above", "5%"
+    )
     diff(runner, net(), net(LAYERS | {"heavy": 2000}, speed=0.7), "--fail-above", "5%", status=1)
 
 

@@ -45,16 +45,14 @@ void add_free(Table& table) {
   // What a collective moves is between processes, and no work for the roofline.
   table.add("c10d::",
             "allreduce_ allreduce_coalesced_ allgather_ _allgather_base_ allgather_coalesced_ "
-            "allgather_into_tensor_coalesced_ "
-            "reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ reduce_ broadcast_ gather_ "
-            "scatter_ alltoall_ "
-            "alltoall_base_ barrier monitored_barrier_ send recv_ recv_any_source_ wait",
+            "allgather_into_tensor_coalesced_ reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ "
+            "reduce_ broadcast_ gather_ scatter_ alltoall_ alltoall_base_ barrier monitored_barrier_ send recv_ "
+            "recv_any_source_ wait",
             {});
   table.add("_c10d_functional::",
             "all_reduce? all_reduce_coalesced? all_gather_into_tensor all_gather_into_tensor_out "
-            "all_gather_into_tensor_coalesced "
-            "reduce_scatter_tensor reduce_scatter_tensor_coalesced all_to_all_single broadcast? wait_tensor "
-            "_wrap_tensor_autograd",
+            "all_gather_into_tensor_coalesced reduce_scatter_tensor reduce_scatter_tensor_coalesced all_to_all_single "
+            "broadcast? wait_tensor _wrap_tensor_autograd",
             {});
   table.add(
       "",

@@ -160,24 +160,20 @@ Rules make_rules() {
     for (std::string name; words >> name;) rules[name] = {formula ? with_weights(formula) : formula};
   };
   add("Reshape Flatten Squeeze Unsqueeze ExpandDims Identity Dropout Shape Size Constant If Loop Scan Optional "
-      "OptionalGetElement "
-      "OptionalHasElement SequenceEmpty SequenceLength SequenceInsert SequenceErase SequenceConstruct BeamSearch "
-      "GreedySearch Sampling",
+      "OptionalGetElement OptionalHasElement SequenceEmpty SequenceLength SequenceInsert SequenceErase "
+      "SequenceConstruct BeamSearch GreedySearch Sampling",
       {});
   add("Add Sub Mul Div Pow Mod Neg Abs Sign Reciprocal Sqrt Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh "
-      "Asinh Acosh Atanh "
-      "Floor Ceil Round Min Max Sum Mean Clip Relu LeakyRelu PRelu Elu Selu Celu ThresholdedRelu Sigmoid HardSigmoid "
-      "HardSwish Softplus "
-      "Softsign Mish Swish Gelu QuickGelu FastGelu Shrink Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
-      "BitwiseAnd BitwiseOr "
-      "BitwiseXor BitwiseNot BitShift IsNaN IsInf Where QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu "
-      "QLinearWhere",
+      "Asinh Acosh Atanh Floor Ceil Round Min Max Sum Mean Clip Relu LeakyRelu PRelu Elu Selu Celu ThresholdedRelu "
+      "Sigmoid HardSigmoid HardSwish Softplus Softsign Mish Swish Gelu QuickGelu FastGelu Shrink Equal Less "
+      "LessOrEqual Greater GreaterOrEqual And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitShift IsNaN "
+      "IsInf Where QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearWhere",
       elementwise(1));
   add("BiasGelu BiasAdd BiasSplitGelu QuantizeLinear DequantizeLinear", elementwise(2));
   add("DynamicQuantizeLinear", elementwise(4));
   add("Cast CastLike Transpose Concat QLinearConcat Split Pad Tile Expand DepthToSpace SpaceToDepth Trilu "
-      "ReverseSequence OneHot "
-      "ScatterND ScatterElements Scatter TensorScatter Col2Im ReorderInput ReorderOutput MemcpyFromHost MemcpyToHost",
+      "ReverseSequence OneHot ScatterND ScatterElements Scatter TensorScatter Col2Im ReorderInput ReorderOutput "
+      "MemcpyFromHost MemcpyToHost",
       elementwise(0));
   add("ConstantOfShape Range EyeLike RandomNormal RandomUniform RandomNormalLike RandomUniformLike", fill());
   add("Gather GatherElements GatherND Slice Compress", gather());

@@ -266,8 +266,7 @@ Inferences make_inferences() {
     return [=](const Given& call) { return with_indices(inference(call)); };
   };
   add("eq ne lt le gt ge greater less greater_equal less_equal not_equal isnan isinf isfinite isposinf isneginf "
-      "signbit "
-      "logical_and logical_or logical_xor logical_not",
+      "signbit logical_and logical_or logical_xor logical_not",
       comparison);
   add("clone lift_fresh_copy _pin_memory fill roll flip fliplr flipud rot90 tril triu pixel_shuffle pixel_unshuffle "
       "channel_shuffle slice_scatter select_scatter prelu _prelu_kernel index_put masked_scatter scatter scatter_add "

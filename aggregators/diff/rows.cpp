@@ -20,11 +20,11 @@ std::vector<double> round_factors(const Sides<std::vector<const Model*>>& runs) 
   return factors;
 }
 
+}  // namespace
+
 std::string input_text(const Model& model) {
   return model.input ? fmt::format("{} {}", shape_text(model.input->shape), name_of(model.input->dtype)) : "";
 }
-
-}  // namespace
 
 std::vector<Row> match_layers(const Sides<std::vector<const Model*>>& runs) {
   const std::size_t rounds = runs[before].size();

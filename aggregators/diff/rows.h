@@ -11,6 +11,9 @@ struct Row {
   Sides<std::vector<double>> samples_ns;  // for each round; of a stored run, for each block of steps
 };
 
+// Its shape and type; empty where it has none.
+std::string input_text(const Model& model);
+
 // The roots are the first. A path that a model has twice is matched in order.
 std::vector<Row> match_layers(const Sides<std::vector<const Model*>>& runs);
 

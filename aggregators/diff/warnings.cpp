@@ -4,6 +4,7 @@
 
 #include "../statistics.h"
 #include "layerprof/text.h"
+#include "rows.h"
 
 namespace layerprof::diff {
 namespace {
@@ -32,10 +33,7 @@ constexpr auto traits = std::to_array<Trait>(
      {"machines_differ", "The machines", machine_of},
      {"threads_differ", "The thread counts",
       [](const Model& model) { return model.threads && !model.gpu ? std::to_string(*model.threads) : ""; }},
-     {"shapes_differ", "The input shapes",
-      [](const Model& model) {
-        return model.input ? fmt::format("{} {}", shape_text(model.input->shape), name_of(model.input->dtype)) : "";
-      }},
+     {"shapes_differ", "The input shapes", input_text},
      {"models_differ", "The models", [](const Model& model) -> std::string { return model.source ? "" : model.name; }},
      {"sources_differ", "The profilers, and so their overheads,",
       [](const Model& model) { return model.source ? model.source->format : "layerprof"; }}});

@@ -47,7 +47,8 @@ std::vector<const onnx::Kernel*> kernels_in(const onnx::RuntimeProfile& profile)
 std::optional<Graph> graph_that_ran(const Graph& model, const std::vector<const onnx::Kernel*>& kernels) {
   Graph ran{.constants = model.constants, .aliases = model.aliases};
   for (const auto* kernel : kernels)
-    ran.nodes.push_back({kernel->name, kernel->type, onnx::is_blocked(*kernel) ? "com.microsoft.nchwc" : ""});
+    ran.nodes.push_back(
+        {kernel->name, kernel->type, std::string(onnx::is_blocked(*kernel) ? onnx::blocked_domain : "")});
   const auto origins = onnx::find_origins(model, ran);
   std::size_t known = 0;
   for (std::size_t at = 0; at < ran.nodes.size(); ++at) {
@@ -66,10 +67,9 @@ std::optional<Graph> graph_that_ran(const Graph& model, const std::vector<const 
   return known > 0 && 4 * known >= ran.nodes.size() ? std::optional(std::move(ran)) : std::nullopt;
 }
 
-// As ONNX Runtime names those that have no name.
 Graph with_names(Graph model) {
   for (std::size_t at = 0; at < model.nodes.size(); ++at) {
-    if (model.nodes[at].name.empty()) model.nodes[at].name = fmt::format("{}_{}", model.nodes[at].type, at);
+    if (model.nodes[at].name.empty()) model.nodes[at].name = onnx::default_name(model.nodes[at].type, at);
   }
   return model;
 }

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "layerprof/text.h"
+
 namespace layerprof::importing {
 
 inline constexpr std::string_view blanks = " \t\r\n";
@@ -19,12 +21,6 @@ inline bool contains(std::string_view text, std::string_view part) { return text
 inline std::string_view trimmed(std::string_view text, std::string_view off = blanks) {
   text.remove_prefix(std::min(text.find_first_not_of(off), text.size()));
   return text.substr(0, text.find_last_not_of(off) + 1);
-}
-
-inline std::string lowered(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
-  return lower;
 }
 
 // A table that was copied from a web page has spaces that do not break.

@@ -11,6 +11,14 @@
 
 namespace layerprof::onnx {
 
+// Of the operators for the layout that rounds channels up.
+inline constexpr std::string_view blocked_domain = "com.microsoft.nchwc";
+
+// What ONNX Runtime calls a node that has no name.
+inline std::string default_name(const std::string& type, std::size_t index) {
+  return type + '_' + std::to_string(index);
+}
+
 // From a TensorProto.DataType.
 DType dtype_of(int element_type);
 

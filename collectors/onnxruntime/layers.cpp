@@ -7,7 +7,7 @@ namespace layerprof::onnx {
 namespace {
 
 std::string name_of(const Node& node, std::size_t index) {
-  return node.name.empty() ? node.type + '_' + std::to_string(index) : node.name;
+  return node.name.empty() ? default_name(node.type, index) : node.name;
 }
 
 template <typename Visit>

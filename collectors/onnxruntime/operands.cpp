@@ -8,7 +8,6 @@
 namespace layerprof::onnx {
 namespace {
 
-constexpr std::string_view blocked_domain = "com.microsoft.nchwc";
 constexpr std::string_view channels_last_domain = "com.ms.internal.nhwc";
 
 Values values_of(const std::vector<Tensor>& tensors) {

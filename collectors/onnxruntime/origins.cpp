@@ -81,7 +81,7 @@ class Matcher {
     std::string_view name = node.name;
     for (const std::string_view suffix : {"_nchwc", "_bn_nchwc", "_mul_nchwc"}) {
       const auto start = name.rfind(suffix);
-      if (start != std::string_view::npos && node.domain == "com.microsoft.nchwc")
+      if (start != std::string_view::npos && node.domain == blocked_domain)
         claim(at, old_.producer(name.substr(0, start)));
     }
     if (const auto same = old_.by_name.find(name); same != old_.by_name.end()) {
@@ -141,7 +141,7 @@ class Matcher {
       if (last && !(only_converts(node) && type.ends_with("Linear"))) claim(at, free_reader(*last, type));
       if (!carried_[at]) carried_[at] = last;
     }
-    if (!lasts_[at] || node.domain != "com.microsoft.nchwc") return;
+    if (!lasts_[at] || node.domain != blocked_domain) return;
     constexpr std::size_t sum_position = 3;
     if (node.inputs.size() > sum_position && !is_one_of(before_.nodes[*lasts_[at]], {"Relu"})) {
       claim(at, free_reader(*lasts_[at], "Add"));

@@ -1,9 +1,9 @@
 #include "profile.h"
 
 #include <algorithm>
-
 #include <utility>
 
+#include "graph.h"
 #include "import/host_trace.h"
 
 namespace layerprof::onnx {
@@ -123,8 +123,7 @@ class ProfileReader {
     Kernel made{std::string(name), facts["op_name"].string(), tensors_in(facts["input_type_shape"], device),
                 tensors_in(facts["output_type_shape"], device)};
     const auto index = facts["node_index"].whole().value_or(place);
-    // As later versions name it.
-    if (name.empty()) made.name = made.type + '_' + std::to_string(index);
+    if (name.empty()) made.name = default_name(made.type, index);  // as later versions do themselves
     std::vector<Shape> shapes{{facts["node_index"].whole().value_or(0)}};
     for (const auto* tensors : {&made.inputs, &made.outputs}) {
       for (const auto& tensor : *tensors) shapes.push_back(tensor.shape);

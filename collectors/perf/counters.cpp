@@ -8,6 +8,7 @@
 #include <set>
 
 #include "layerprof/error.h"
+#include "layerprof/text.h"
 #include "processors.h"
 
 namespace layerprof::perf {
@@ -19,11 +20,6 @@ constexpr std::string_view no_events = "none";
 
 // Each is opened on every processor, and copied for every thread that the program starts.
 constexpr std::size_t max_planned = 32;
-
-std::string in_lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 // A comma between slashes, as in cpu/event=3,umask=1/, is part of a name.
 std::vector<std::string> names_in(const std::string& list) {
@@ -50,7 +46,7 @@ class Planner {
   }
 
   void add_named(const std::string& name) {
-    const std::string lower = in_lower_case(name);
+    const std::string lower = lowered(name);
     if (!seen_.insert(lower == "cpu-cycles" ? std::string(names::cycles) : lower).second) return;
     if (lower == "default") {
       for (const auto each : {names::cycles, names::instructions, names::cache_misses}) add_named(std::string(each));
@@ -205,7 +201,7 @@ std::optional<Source> encode_with_libpfm(const std::string& name) {
 }
 
 std::optional<CounterPlan> plan_counters(const std::vector<std::string>& lists) {
-  if (lists.size() == 1 && in_lower_case(lists.front()) == no_events) return std::nullopt;
+  if (lists.size() == 1 && lowered(lists.front()) == no_events) return std::nullopt;
   Planner planner;
   if (lists.empty()) planner.add_named("default");
   for (const auto& list : lists) {

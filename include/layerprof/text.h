@@ -1,4 +1,4 @@
-// Figures as people read them, the same in findings, notes and summaries. Tables and JSON keep plain numbers.
+// Figures and names as people read them, the same in findings, notes and summaries. Tables and JSON keep plain numbers.
 #pragma once
 
 #include <fmt/format.h>
@@ -106,6 +106,12 @@ inline std::string_view layout_of(const Tensor& tensor) {
   if (order.size() < 4) return "strided";
   std::rotate(order.begin(), order.end() - 2, order.end() - 1);
   return is_dense_in_order(tensor, order) ? "channels_last" : "strided";
+}
+
+inline std::string lowered(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+  return lower;
 }
 
 // Users' text on one line, with nothing in it that a terminal would obey.

@@ -304,7 +304,11 @@ Model model_in(Json json, const std::vector<Peaks>& peaks) {
   model.has_flow = std::ranges::any_of(model.layers, [](const Layer& layer) { return !layer.sources.empty(); });
   if (const auto at = static_cast<std::size_t>(count_in(json["peaks_index"])) - 1; at < peaks.size())
     model.peaks = peaks[at];
-  for (auto& layer : model.layers) layer.cpu->counters.resize(model.cpu->counters.size());
+  // Exporters count on a layer to have what its model has.
+  for (auto& layer : model.layers) {
+    layer.cpu->counters.resize(model.cpu->counters.size());
+    if (model.cpu->samples && !layer.cpu->samples) layer.cpu->samples.emplace();
+  }
   return model;
 }
 

@@ -38,6 +38,7 @@ void EvidenceCollector::begin_step(CallTree step, double weight) {
   weight_ = weight;
   sums_ = &by_node_[0];
   convolved_.reset();
+  generated_.reset();
   sums_->freed_bytes -= weight * (step.front().end_bytes - step.front().begin_bytes);
   for (const Call& call : step) {
     sums_->freed_bytes += weight * call.allocated_bytes;
@@ -53,11 +54,15 @@ void EvidenceCollector::see(const cost::Piece& piece, std::size_t node, const st
   const Tensor* input = first_tensor(*call.inputs);
   const double bytes = piece.cost.work.bytes();
   const auto convolved = std::exchange(convolved_, std::nullopt);
+  const auto generated = std::exchange(generated_, std::nullopt);
+  if (call.span->compiled) generated_ = {call.duration_ns(), piece.cost.work.write_bytes, sums_};
   sums_->quantized |= piece.cost.dtype == DType::qint8;
   if (!input) return;
   extend_chain(piece, layer);
   see_copy(piece, layer);
   if (cost::is_convolution(piece.cost.family)) see_convolution(piece);
+  if (generated && cost::is_convolution(piece.cost.family) && piece.cost.family != cost::Family::pointwise_convolution)
+    see_weight_copy(*generated, call);
   if (piece.cost.work.matmul_flops > 0 && cost::backend_of(piece.calls) == "math attention")
     add(sums_->unfused_attention, call, bytes);
   if (piece.cost.family == cost::Family::batch_norm && convolved == input->shape && !normalises_other)
@@ -66,6 +71,19 @@ void EvidenceCollector::see(const cost::Piece& piece, std::size_t node, const st
   if (piece.cost.family == cost::Family::elementwise || piece.cost.family == cost::Family::batch_norm) {
     if (bytes >= min_streaming_bytes) add(sums_->streaming, call, bytes);
   }
+}
+
+// Generated code does not tell its buffers apart. But such a kernel writes just the weight, or that and the input.
+void EvidenceCollector::see_weight_copy(const Generated& kernel, const Call& convolution) const {
+  if (!convolution.input(0) || !convolution.input(1)) return;
+  const double input_bytes = convolution.input(0)->bytes();
+  const double weight_bytes = convolution.input(1)->bytes();
+  const double other_bytes = kernel.written_bytes - weight_bytes;
+  if (weight_bytes == input_bytes || (other_bytes != 0 && other_bytes != input_bytes)) return;
+  Activity& copies = kernel.owner->weight_copies;
+  copies.calls += weight_;
+  copies.duration_ns += weight_ * kernel.duration_ns * share_of(weight_bytes, kernel.written_bytes);
+  copies.bytes += weight_ * weight_bytes;
 }
 
 void EvidenceCollector::see_convolution(const cost::Piece& piece) {
@@ -147,7 +165,7 @@ Evidence EvidenceCollector::evidence(const std::function<std::optional<Divisors>
     };
     for (const auto activity :
          {&Evidence::foldable_norms, &Evidence::planar_convs, &Evidence::planar_pools, &Evidence::relayouts,
-          &Evidence::streaming, &Evidence::fallback_convs, &Evidence::unfused_attention})
+          &Evidence::streaming, &Evidence::fallback_convs, &Evidence::unfused_attention, &Evidence::weight_copies})
       add_activity(means.*activity, sums.*activity);
     for (const auto activity : {&Evidence::chains, &Evidence::copies}) {
       add_activity(means.*activity, sums.*activity);

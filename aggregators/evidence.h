@@ -38,6 +38,7 @@ struct Evidence {
   Activity fallback_convs;  // on PyTorch's own kernels, which unfold their input; a 1×1 one need not, and loses nothing
   double float64_convs_ns = 0;  // a part of those
   Activity unfused_attention;
+  Activity weight_copies;  // in generated kernels, for the convolution that follows; their share of those kernels
   double freed_bytes = 0;  // allocated and freed within the step
   double largest_allocation_bytes = 0;
   bool training_mode = false;  // dropout or batch statistics were on
@@ -66,6 +67,13 @@ class EvidenceCollector {
     Evidence* owner = nullptr;  // of its last layer
   };
 
+  struct Generated {
+    double duration_ns = 0;
+    double written_bytes = 0;
+    Evidence* owner = nullptr;
+  };
+
+  void see_weight_copy(const Generated& kernel, const Call& convolution) const;
   void see_convolution(const cost::Piece& piece);
   void see_copy(const cost::Piece& piece, const std::string& layer);
   void extend_chain(const cost::Piece& piece, const std::string& layer);
@@ -77,7 +85,8 @@ class EvidenceCollector {
   Evidence* sums_ = nullptr;  // those of the latest piece
   double weight_ = 1;
   Chain chain_;
-  std::optional<Shape> convolved_;  // the output of the last piece, if that was a convolution
+  std::optional<Shape> convolved_;      // the output of the last piece, if that was a convolution
+  std::optional<Generated> generated_;  // the last piece, if that was a compiler's kernel
 };
 
 }  // namespace layerprof

@@ -111,6 +111,20 @@ std::optional<Finding> unfused_attention(const Symptoms& symptoms) {
                  .estimated_saving_ns = calls.duration_ns / 2};
 }
 
+std::optional<Finding> unfrozen_weights(const Symptoms& symptoms) {
+  const Activity& weights = symptoms.evidence.weight_copies;
+  if (weights.calls == 0 || symptoms.evidence.training_mode) return std::nullopt;
+  return Finding{.code = "freezing",
+                 .title = "Let Inductor freeze the weights",
+                 .evidence = fmt::format("Each step copies the weights of {} ({}) into the layout that they run in.",
+                                         counted(weights.calls, "convolution"), scaled_text(weights.bytes, "B")),
+                 .change =
+                     "It then converts them once, for calls with gradients off. If the weights must stay "
+                     "changeable, put the model in channels_last before you compile it.",
+                 .snippet = "export TORCHINDUCTOR_FREEZING=1",
+                 .estimated_saving_ns = weights.duration_ns};
+}
+
 std::optional<Finding> copies(const Symptoms& symptoms) {
   constexpr double min_share = 0.1;
   const Evidence& seen = symptoms.evidence;

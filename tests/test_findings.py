@@ -38,6 +38,22 @@ def test_layout(runner):
 
 
 @pytest.mark.parametrize(
+    ("side", "written", "saving_us"),
+    [(6, "weight", 410), (6, "both", 410 * 9216 / (9216 + 1152)), (6, "image", None), (None, "weight", None)],
+)
+def test_weights_that_compiled_code_copies_in_each_step(runner, side, written, saving_us):
+    image = tensor(1, 32, side, side) if side else tensor(1, 32, 16, 18)  # as large as the weight
+    sizes = {"weight": 4 * 9216, "image": 4 * 1152, "both": 4 * (9216 + 1152)}
+
+    def body(trace, _):
+        figures = [0, 0, sizes[written], sizes[written]]
+        trace.call("cpp_fused_0", 410, "op", inputs=[tensor(), figures], annotated=True, compiled=True)
+        trace.op("aten::conv2d", 1000, [image, WEIGHT], image)
+
+    assert findings(runner, body).get("freezing", {}).get("estimated_saving_us") == pytest.approx(saving_us)
+
+
+@pytest.mark.parametrize(
     ("before", "training", "found"), [("conv2d", 0, True), ("conv2d", 1, False), ("add", 0, False)]
 )
 def test_batch_norm(runner, before, training, found):
@@ -182,14 +198,13 @@ def test_callers_that_run_at_once_share_the_processors(runner, processes, thread
     assert snippets == ([f"torch.set_num_threads({advised})"] if advised else [])
 
 
-@pytest.fixture(scope="module")
-def faulty_and_mended(module_runner):
-    program = """
+def profile_faults(runner, codes):
+    program = f"""
         import faults, time
-        for name in [code + suffix for code in faults.FAULTS for suffix in ("", ":mended")]:
+        for name in [code + suffix for code in {codes} for suffix in ("", ":mended")]:
             torch.set_num_threads(1)
             model, inputs = faults.load(name)
-            model.__class__ = type(name, (nn.Sequential,), {})
+            model.__class__ = type(name, (nn.Sequential,), {{}})
             with torch.inference_mode():
                 # A model with under 1% of the time would be minor, and get no findings.
                 steps, until = 0, time.monotonic() + 0.4
@@ -197,10 +212,25 @@ def faulty_and_mended(module_runner):
                     model(**inputs)
     """
     steady_heap = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-    return module_runner.profile(program, env={"PYTHONPATH": str(ROOT / "scripts" / "benchmarks")} | steady_heap)
+    return runner.profile(program, env={"PYTHONPATH": str(ROOT / "scripts" / "benchmarks")} | steady_heap)
 
 
-@pytest.mark.parametrize("code", ["fusion", "float32", "slow_backend", "copies", "too_many_threads", "unused_cores"])
+EAGER_FAULTS = ["fusion", "float32", "slow_backend", "copies", "too_many_threads", "unused_cores"]
+
+
+@pytest.fixture(scope="module")
+def faulty_and_mended(module_runner):
+    return profile_faults(module_runner, EAGER_FAULTS)
+
+
+def test_a_compiled_program_with_and_without_freezing(runner):
+    report = profile_faults(runner, ["freezing"])  # apart, since beside its compilations other models would be minor
+    assert "2 convolutions (18.9 MB)" in report.findings("freezing")["freezing"]["evidence"]
+    assert not report.model("freezing:mended")["minor"]
+    assert "freezing" not in report.findings("freezing:mended")
+
+
+@pytest.mark.parametrize("code", EAGER_FAULTS)
 def test_a_real_program_with_the_fault_and_one_without(faulty_and_mended, code):
     report = faulty_and_mended
     peaks = report["peaks"][report.model(code)["peaks_index"] - 1]["compute"]

@@ -1,5 +1,6 @@
 """For each finding that can be had on a CPU, a model with that fault, and the same with its advice followed."""
 
+import importlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,13 @@ def slow_backend(mended: bool) -> Case:
     return (model, x) if mended else (model.double(), x.double())
 
 
+def freezing(mended: bool) -> Case:
+    torch.compiler.reset()
+    importlib.import_module("torch._inductor.config").freezing = mended  # type: ignore[attr-defined]
+    model = nn.Sequential(nn.Conv2d(512, 512, 3, padding=1), nn.ReLU(), nn.Conv2d(512, 512, 3, padding=1))
+    return nn.Sequential(torch.compile(model)), torch.randn(1, 512, 8, 8)
+
+
 def copies(mended: bool) -> Case:
     cache = torch.randn(8193, 512)
 
@@ -62,7 +70,9 @@ def unused_cores(mended: bool) -> Case:
     return products()
 
 
-FAULTS = {case.__name__: case for case in (fusion, float32, slow_backend, copies, too_many_threads, unused_cores)}
+FAULTS = {
+    case.__name__: case for case in (fusion, float32, slow_backend, freezing, copies, too_many_threads, unused_cores)
+}
 
 
 def load(name: str) -> tuple[Any, dict[str, Any]]:

@@ -89,6 +89,11 @@ def test_names_stay_text(runner):
     assert [each["name"] for each in slices if each["depth"] == 1] == HOSTILE_NAMES
 
 
+def test_a_span_at_the_latest_time_that_a_recording_may_hold(runner):
+    trace = Trace().add("begin", time_ns=1 << 62, kind="layer", name="net").add("end", time_ns=1 << 62)
+    assert [each["name"] for each in Timeline(runner, trace.save(runner.folder)).slices] == ["net"]
+
+
 def test_what_has_no_times_is_refused(runner):
     runner.text(hostile_net(), "--format", "json", "-o", "report.json")
     assert "has no events" in runner.error("report", "report.json", "--format", "trace")

@@ -72,7 +72,7 @@ class Player {
   void finish() {
     for (auto& [thread, host] : hosts_) {
       thread_ = thread;
-      advance(max_time_ns);
+      if (!host.calls.empty()) add_launches(max_time_ns);
       while (!host.open.empty()) end(host.time_ns);
     }
     for (const auto& [pid, process] : survey_.gpu->index.processes()) {
@@ -116,11 +116,11 @@ class Player {
   static std::string thread_name(const Thread& thread) { return fmt::format("Thread {}", thread.tid); }
 
   // Puts in the launches before that time, cut short so that they nest.
-  Host& advance(std::int64_t until_ns) {
+  Host& add_launches(std::int64_t until_ns) {
     constexpr auto names = std::to_array<std::string_view>(
         {"launch", "launch a copy", "launch a memset", "launch a graph", "synchronise"});
     Host& host = hosts_[thread_];
-    if (!host.track && (until_ns < max_time_ns || !host.calls.empty()))
+    if (!host.track)
       host.track =
           tracks_.named(process(thread_.pid), row_name(thread_name(thread_), namesakes_[{thread_.pid, thread_.tid}]++));
     while (!host.calls.empty() && host.calls.front().time_ns < until_ns) {
@@ -134,7 +134,12 @@ class Player {
       host.time_ns = std::max(begin_ns, std::min(call.end_ns, next_ns));
       tracks_.add(SliceEnd{host.track, host.time_ns});
     }
-    if (until_ns < max_time_ns) host.time_ns = std::max(host.time_ns, until_ns);
+    return host;
+  }
+
+  Host& advance(std::int64_t until_ns) {
+    Host& host = add_launches(until_ns);
+    host.time_ns = std::max(host.time_ns, until_ns);
     return host;
   }
 

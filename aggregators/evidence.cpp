@@ -60,9 +60,7 @@ void EvidenceCollector::see(const cost::Piece& piece, std::size_t node, const st
   if (!input) return;
   extend_chain(piece, layer);
   see_copy(piece, layer);
-  if (cost::is_convolution(piece.cost.family)) see_convolution(piece);
-  if (generated && cost::is_convolution(piece.cost.family) && piece.cost.family != cost::Family::pointwise_convolution)
-    see_weight_copy(*generated, call);
+  if (cost::is_convolution(piece.cost.family)) see_convolution(piece, generated);
   if (piece.cost.work.matmul_flops > 0 && cost::backend_of(piece.calls) == "math attention")
     add(sums_->unfused_attention, call, bytes);
   if (piece.cost.family == cost::Family::batch_norm && convolved == input->shape && !normalises_other)
@@ -86,11 +84,13 @@ void EvidenceCollector::see_weight_copy(const Generated& kernel, const Call& con
   copies.bytes += weight_ * weight_bytes;
 }
 
-void EvidenceCollector::see_convolution(const cost::Piece& piece) {
+void EvidenceCollector::see_convolution(const cost::Piece& piece, const std::optional<Generated>& before) {
   const Call& call = piece.calls.front();
   const Tensor& output = *first_tensor(*piece.outputs);
   if (piece.cost.family != cost::Family::transposed_convolution) convolved_ = output.shape;
-  if (piece.cost.family != cost::Family::pointwise_convolution && cost::backend_of(piece.calls).starts_with("slow_")) {
+  const bool is_pointwise = piece.cost.family == cost::Family::pointwise_convolution;
+  if (!is_pointwise && before) see_weight_copy(*before, call);
+  if (!is_pointwise && cost::backend_of(piece.calls).starts_with("slow_")) {
     add(sums_->fallback_convs, call, piece.cost.work.bytes());
     if (piece.cost.dtype == DType::float64) sums_->float64_convs_ns += weight_ * call.duration_ns();
   }

@@ -74,7 +74,7 @@ class EvidenceCollector {
   };
 
   void see_weight_copy(const Generated& kernel, const Call& convolution) const;
-  void see_convolution(const cost::Piece& piece);
+  void see_convolution(const cost::Piece& piece, const std::optional<Generated>& before);
   void see_copy(const cost::Piece& piece, const std::string& layer);
   void extend_chain(const cost::Piece& piece, const std::string& layer);
   void close_chain();

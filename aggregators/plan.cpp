@@ -45,6 +45,12 @@ class Planner {
   const StepEntry& step(std::size_t index) const { return survey_.steps[index]; }
   Model& model_of(std::size_t step_index) { return plan_.models[plan_.roles[step_index].model].model; }
 
+  std::vector<double> durations_of(const Indices& steps) const {
+    std::vector<double> durations_ns(steps.size());
+    std::ranges::transform(steps, durations_ns.begin(), [&](auto index) { return step(index).duration_ns(); });
+    return durations_ns;
+  }
+
   Indices make_models() {
     std::vector<double> total_ns(survey_.variants.size());
     std::vector<bool> has_steps(survey_.variants.size());
@@ -133,7 +139,7 @@ class Planner {
     Indices steady = after_warmup;
     Indices flawed = take_flawed(planned, steps, steady);
     const Indices apart = flawed;
-    const Indices unprofiled = take_unprofiled(model, steady, flawed);
+    const Indices unprofiled = evenly(survey_, take_unprofiled(model, steady, flawed));
     const Untimed untimed = take_untimed(steps, flawed);
     if (model.has_steps()) model.step_times = list_step_times(survey_, steps, warmup, apart, untimed.unrecorded);
     model.left_out_steps = std::ssize(flawed);
@@ -142,7 +148,8 @@ class Planner {
     Indices timed = timed_steps(survey_, steady, untimed.skipped > 0);
     const auto describing = keep_described(steps, warmup, timed);
     const Indices kept = measure_times(model, timed);
-    measure_unprofiled(model, evenly(survey_, unprofiled), std::ssize(timed));
+    measure_unprofiled(model, unprofiled);
+    measure_drift(model, timed, unprofiled);
     take_throughput(model);
     for (const auto* others : {&std::as_const(steady), &untimed.bare}) {
       for (const auto index : *others) model.spread.max_ns = std::max(model.spread.max_ns, step(index).duration_ns());
@@ -218,15 +225,13 @@ class Planner {
 
   // Gives those that the means are of.
   Indices measure_times(Model& model, const Indices& timed) {
-    std::vector<double> durations_ns;
+    const auto durations_ns = durations_of(timed);
     SpreadMeter meter(timed.size(), timed.size());
-    for (const auto index : timed) {
-      plan_.roles[index].steady_index = durations_ns.size();
-      meter.add(durations_ns.size(), step(index).duration_ns());
-      durations_ns.push_back(step(index).duration_ns());
+    for (std::size_t at = 0; at < timed.size(); ++at) {
+      plan_.roles[timed[at]].steady_index = at;
+      meter.add(at, durations_ns[at]);
     }
     model.spread = meter.spread();
-    if (can_drift(model)) model.drift = drift_of(durations_ns);
     Indices kept;
     for (const auto at : middle_indices(durations_ns)) kept.push_back(timed[at]);
     take_means(model, kept);
@@ -275,19 +280,20 @@ class Planner {
     return alike;
   }
 
-  void measure_unprofiled(Model& model, const Indices& unprofiled, std::int64_t profiled_steps) const {
-    std::vector<double> durations_ns;
-    for (const auto index : unprofiled) durations_ns.push_back(step(index).duration_ns());
+  void measure_unprofiled(Model& model, const Indices& unprofiled) const {
+    const auto durations_ns = durations_of(unprofiled);
     const auto kept = middle_indices(durations_ns);
     for (const auto at : kept)
       model.unprofiled_ns = model.unprofiled_ns.value_or(0) + durations_ns[at] / static_cast<double>(kept.size());
-    if (unprofiled.empty() || model.steps <= 2 * profiled_steps) return;
-    // They are most of the run, so it is they that show how it ends.
-    model.drift = can_drift(model) ? drift_of(durations_ns) : std::nullopt;
-    if (model.drift) model.drift->is_of_unprofiled = true;
   }
 
-  static bool can_drift(const Model& model) { return model.pooled_shapes == 0 && !model.nested; }
+  void measure_drift(Model& model, const Indices& timed, const Indices& unprofiled) const {
+    if (model.pooled_shapes > 0 || model.nested) return;
+    // Where those are most of the run, it is they that show how it ends.
+    const bool is_of_unprofiled = !unprofiled.empty() && model.steps > 2 * std::ssize(timed);
+    model.drift = drift_of(durations_of(is_of_unprofiled ? unprofiled : timed));
+    if (model.drift) model.drift->is_of_unprofiled = is_of_unprofiled;
+  }
 
   void take_means(Model& model, const Indices& kept) {
     model.page_faults = model.system_ns = 0;

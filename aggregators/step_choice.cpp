@@ -52,9 +52,7 @@ Estimate robust_mean(std::vector<double> values) {
 
 StepIndices evenly(const Survey& survey, const StepIndices& steps) {
   if (steps.empty()) return {};
-  const auto stride = [&](std::size_t index) {
-    return static_cast<double>(std::max<std::int64_t>(survey.steps[index].detail.stride, 1));
-  };
+  const auto stride = [&](std::size_t index) { return survey.steps[index].stride(); };
   const double widest = stride(std::ranges::max(steps, {}, stride));
   StepIndices kept;
   double due = 0.5;

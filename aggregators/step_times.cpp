@@ -11,9 +11,7 @@ namespace {
 
 // The recording has only the count of skipped steps, so they go before each recorded one by how thin it was there.
 std::vector<std::int64_t> numbers_of(const Survey& survey, const StepIndices& steps, std::int64_t skipped) {
-  const auto passed_over = [&](std::size_t index) {
-    return static_cast<double>(std::max<std::int64_t>(survey.steps[index].detail.stride, 1) - 1);
-  };
+  const auto passed_over = [&](std::size_t index) { return survey.steps[index].stride() - 1; };
   double all = 0;
   for (const auto index : steps) all += passed_over(index);
   std::vector<std::int64_t> numbers;

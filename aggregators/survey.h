@@ -2,6 +2,7 @@
 // Which steps count towards a mean depends on all the others, so layers can only be summed in a later pass.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -62,6 +63,8 @@ struct StepEntry {
   std::size_t pieces = 1;     // that a StepCutter gives it in
 
   double duration_ns() const { return static_cast<double>(end_ns - begin_ns); }
+  // How many steps it stands for, where the run was thinned.
+  double stride() const { return static_cast<double>(std::max<std::int64_t>(detail.stride, 1)); }
 };
 
 struct Survey {

@@ -80,7 +80,7 @@ function(ship_files destination)
   install(FILES ${ARGN} DESTINATION ${support_dir}/${destination})
 endfunction()
 
-ship_files(python injected/shim/sitecustomize.py)
+ship_files(python injected/shim/sitecustomize.py injected/shim/remote_start.py)
 file(GLOB shim_files CONFIGURE_DEPENDS injected/shim/_layerprof/*.py)
 ship_files(python/_layerprof ${shim_files})
 

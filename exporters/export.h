@@ -43,6 +43,9 @@ void write_json(const Profile& profile, std::ostream& out);
 void write_folded(const Profile& profile, std::ostream& out);
 // Writes the sampled call stacks of the whole run, in nanoseconds of CPU time.
 void write_folded_stacks(const Profile& profile, std::ostream& out);
+// These two write the same stacks in pprof's format. They throw Error for a profile of over 4 GB.
+void write_pprof(const Profile& profile, std::ostream& out);
+void write_pprof_of_stacks(const Profile& profile, std::ostream& out);
 void write_terminal_summary(const Profile& profile, std::ostream& out);
 
 // These functions write SVG.
@@ -65,10 +68,13 @@ void write_json(const Comparison& comparison, std::ostream& out);
 // Each line has two weights: the nanoseconds per step before, and after.
 void write_folded(const Comparison& comparison, std::ostream& out);
 
-// In the next two functions, `name` must be one of table_names().
+// In the next three functions, `name` must be one of table_names().
 // Writes a table of the whole run once, and any other table for each model that is not minor.
 void write_markdown_table(const Profile& profile, std::string_view name, std::ostream& out);
 // Writes a table of the whole run, or else the table of the first model only.
 void write_csv_table(const Profile& profile, std::string_view name, std::ostream& out);
+// Writes the same table as an object with `columns` and `rows`, in which figures are numbers and unknown cells are
+// null.
+void write_json_table(const Profile& profile, std::string_view name, std::ostream& out);
 
 }  // namespace layerprof

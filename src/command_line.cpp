@@ -48,29 +48,46 @@ void add_analysis_options(CLI::App& app, Options& options) {
       ->allow_extra_args(false);
 }
 
-void add_recording_options(CLI::App* command, RunRequest& request) {
+void add_output_options(CLI::App* command, RunRequest& request) {
   command
-      ->add_option("-o,--output", request.folder, "Folder for the recording and the reports (default: layerprof-out)")
+      ->add_option("-o,--output", request.folder,
+                   fmt::format("Folder for the recording and the reports (default: {})", request.folder.string()))
       ->type_name("DIR");
   add_analysis_options(*command, request.options);
-  auto* stacks = command->add_flag("--stacks", request.cpu.stacks,
-                                   "Sample native stacks, for cpu.folded and each layer's hottest functions");
+}
+
+void add_events_option(CLI::App* command, CpuRequest& request) {
   command
-      ->add_flag("--python-names", request.cpu.python_names,
-                 "Name Python functions in stacks, on CPython 3.12 or later; deep recursion may then overflow")
-      ->needs(stacks);
-  command
-      ->add_option("--events", request.cpu.events,
+      ->add_option("--events", request.events,
                    "CPU counters: names from perf or libpfm4, or flops, dram, default or none (default: cycles, "
                    "instructions and llc-misses, with CPU time, switches and faults)")
       ->type_name("LIST")
       ->allow_extra_args(false);
+}
+
+CLI::Option* add_stacks_flag(CLI::App* command, CpuRequest& request) {
+  return command->add_flag("--stacks", request.stacks,
+                           "Sample native stacks, for cpu.folded and each layer's hottest functions");
+}
+
+CLI::Option* add_no_gpu_flag(CLI::App* command, GpuRequest& request) {
+  return command->add_flag("--no-gpu", request.off, "Do not trace GPU work or NVTX ranges");
+}
+
+void add_recording_options(CLI::App* command, RunRequest& request) {
+  add_output_options(command, request);
+  auto* stacks = add_stacks_flag(command, request.cpu);
+  command
+      ->add_flag("--python-names", request.cpu.python_names,
+                 "Name Python functions in stacks, on CPython 3.12 or later; deep recursion may then overflow")
+      ->needs(stacks);
+  add_events_option(command, request.cpu);
   auto* counters = command
                        ->add_option("--gpu-counters", request.gpu.counters,
                                     "Measure DRAM bytes and occupancy: sampled, as the program runs; or exact, for "
                                     "each kernel of one step (default: none)")
                        ->transform(CLI::IsMember({"none", "sampled", "exact"}, CLI::ignore_case));
-  command->add_flag("--no-gpu", request.gpu.off, "Do not trace GPU work or NVTX ranges")->excludes(counters);
+  add_no_gpu_flag(command, request.gpu)->excludes(counters);
 }
 
 CLI::App* add_model(CLI::App& app, ModelRequest& request) {
@@ -110,20 +127,20 @@ CLI::App* add_model(CLI::App& app, ModelRequest& request) {
   return command;
 }
 
-void add_detail_options(CLI::App* command, DetailRequest& request) {
+CLI::Option* add_time(CLI::App* command, const char* name, std::optional<double>& time_s, const char* help) {
+  const std::map<std::string, double> seconds{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+  return add_optional(*command, name, time_s, help)
+      ->type_name("TIME")
+      ->transform(CLI::AsNumberWithUnit(seconds).description(""));
+}
+
+void add_detail_options(CLI::App* command, DetailRequest& request, const char* duration_help) {
   command
       ->add_option("--detail", request.level,
-                   "auto records operators in a few steps and layers in most; full records everything (default: auto)")
+                   "auto records as much as fits in 2% of overhead; full records everything (default: auto)")
       ->transform(CLI::IsMember({"auto", "full"}, CLI::ignore_case));
-  const std::map<std::string, double> seconds{{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
-  add_optional(*command, "--delay", request.delay_s, "Start recording after this time, such as 30, 90s or 5m")
-      ->type_name("TIME")
-      ->transform(CLI::AsNumberWithUnit(seconds).description(""))
-      ->check(requiring([](double time_s) { return time_s >= 0 && time_s <= 1e9; }, "from 0 to 1e9 seconds"));
-  add_optional(*command, "--duration", request.duration_s, "Stop recording after this time; the program keeps running")
-      ->type_name("TIME")
-      ->transform(CLI::AsNumberWithUnit(seconds).description(""))
-      ->check(requiring([](double time_s) { return time_s > 0 && time_s <= 1e9; }, "above 0, and at most 1e9 seconds"));
+  add_time(command, "--duration", request.duration_s, duration_help)
+      ->check(requiring([](double time_s) { return time_s >= 1e-3 && time_s <= 1e9; }, "from 1 ms to 1e9 seconds"));
   const std::map<std::string, double> bytes{{"m", 1e6}, {"mb", 1e6}, {"g", 1e9}, {"gb", 1e9}};
   add_optional(*command, "--max-size", request.max_bytes,
                "Record fewer steps to keep the recording below this size; 0 is no limit (default: 100M, or 0 with "
@@ -137,7 +154,15 @@ void add_detail_options(CLI::App* command, DetailRequest& request) {
 CLI::App* add_run(CLI::App& app, RunRequest& request) {
   auto* command = app.add_subcommand("run", "Profile a program: layerprof run -- python infer.py");
   add_recording_options(command, request);
-  add_detail_options(command, request.detail);
+  add_time(command, "--delay", request.detail.delay_s, "Start recording after this time, such as 30, 90s or 5m")
+      ->check(requiring([](double time_s) { return time_s >= 0 && time_s <= 1e9; }, "from 0 to 1e9 seconds"));
+  add_detail_options(command, request.detail, "Stop recording after this time; the program keeps running");
+  command->add_flag("--paused", request.detail.is_paused, "Record nothing until `layerprof capture` asks for a window")
+      ->excludes("--delay", "--duration", "--gpu-counters");
+  command->callback([&request] {
+    if (request.detail.is_paused && (request.cpu.stacks || !request.cpu.events.empty()))
+      throw Error("--paused reads no CPU counters; give --stacks and --events to `layerprof capture`");
+  });
   command
       ->add_option("--job", request.job,
                    "Share -o with other launchers that give this name; not needed under mpirun or srun")
@@ -149,12 +174,48 @@ CLI::App* add_run(CLI::App& app, RunRequest& request) {
   return command;
 }
 
+constexpr const char* window_help = "How long to record, such as 500ms, 30 or 2m (default: 10s)";
+
+CLI::App* add_capture(CLI::App& app, CaptureRequest& request) {
+  auto* command = app.add_subcommand("capture", "Record a window of a running job: layerprof capture layerprof-out");
+  command->add_option("job", request.job_folder, "The output folder of the job's `layerprof run`")
+      ->type_name("DIR")
+      ->required();
+  add_detail_options(command, request.run.detail, window_help);
+  add_output_options(command, request.run);
+  add_stacks_flag(command, request.run.cpu);
+  add_events_option(command, request.run.cpu);
+  return command;
+}
+
+CLI::App* add_attach(CLI::App& app, AttachRequest& request) {
+  auto* command = app.add_subcommand("attach", "Profile a process that layerprof did not start: layerprof attach 1234");
+  command->add_option("process", request.process, "The id of the process")
+      ->type_name("PID")
+      ->required()
+      ->check(at_least(1));
+  add_detail_options(command, request.run.detail, window_help);
+  add_output_options(command, request.run);
+  command->add_flag("!--no-stacks", request.run.cpu.stacks, "Do not sample native stacks");
+  add_events_option(command, request.run.cpu);
+  add_no_gpu_flag(command, request.run.gpu);
+  command
+      ->add_option("--python", request.python,
+                   "An interpreter of the process's own version, 3.14 or later (default: that of the process)")
+      ->type_name("PATH");
+  command->add_flag("--block", request.is_block)->group("");
+  command->add_flag("--in-job", request.is_in_job)->group("");
+  return command;
+}
+
 // Returns nothing for an extension that names no format.
 std::optional<std::string> format_of_file(const std::string& file) {
   // The first match is used, so .trace.json comes before .json.
   constexpr auto formats_by_ending = std::to_array<std::pair<std::string_view, const char*>>({{".trace.json", "trace"},
                                                                                               {".trace", "trace"},
                                                                                               {".json", "json"},
+                                                                                              {".pprof", "pprof"},
+                                                                                              {".pb.gz", "pprof"},
                                                                                               {".csv", "csv"},
                                                                                               {".folded", "folded"},
                                                                                               {".svg", "svg"},
@@ -197,10 +258,11 @@ CLI::App* add_report(CLI::App& app, ReportRequest& request) {
   auto* command = app.add_subcommand("report", "Make a report from a recording, or from another tool's profile");
   command->add_option("input", request.inputs, "A run's folder, or profiles: files, or a folder of them (- for stdin)")
       ->required();
-  add_format_option(command, request, {"md", "json", "csv", "folded", "svg", "html", "dot", "trace"});
-  add_optional(*command, "--table", request.table, "Print one table, as md or csv")
+  add_format_option(command, request, {"md", "json", "csv", "folded", "svg", "html", "dot", "trace", "pprof"});
+  add_optional(*command, "--table", request.table, "Print one table, as md, csv or json")
       ->transform(CLI::IsMember(table_names(), CLI::ignore_case));
-  command->add_flag("--stacks", request.stacks, "With --format folded or svg: the sampled stacks, as in cpu.folded");
+  command->add_flag("--stacks", request.stacks,
+                    "With --format folded, svg or pprof: the sampled stacks, as in cpu.folded");
   command->add_flag("--pictures", request.pictures, "With -o FILE.md: write and link a roofline and a flame graph");
   add_optional(*command, "--model", request.model, "Report only this row of the models table, counted from 1")
       ->type_name("N")
@@ -246,6 +308,9 @@ CLI::App* add_doctor(CLI::App& app, DoctorRequest& request) {
   auto* command = app.add_subcommand("doctor", "Show what this machine can measure, and the fix for what it cannot");
   command->add_option("--python", request.python, "The interpreter that runs your model (default: python3)")
       ->type_name("PATH");
+  add_optional(*command, "--threads", request.threads, "Measure the peaks for this many threads (default: PyTorch's)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 4096).description(""));
   command->add_flag("--remeasure", request.remeasure, "Measure the machine's peaks again");
   return command;
 }
@@ -275,12 +340,16 @@ CommandLine parse_command_line(std::vector<std::string> arguments) {
   app.require_subcommand(0, 1);
   RunRequest run_request;
   ModelRequest model_request;
+  CaptureRequest capture_request;
+  AttachRequest attach_request;
   ReportRequest report_request;
   DiffRequest diff_request;
   DoctorRequest doctor_request;
   DumpRequest dump_request;
   const auto* run_command = add_run(app, run_request);
   const auto* model_command = add_model(app, model_request);
+  const auto* capture_command = add_capture(app, capture_request);
+  const auto* attach_command = add_attach(app, attach_request);
   const auto* report_command = add_report(app, report_request);
   const auto* diff_command = add_diff(app, diff_request);
   const auto* doctor_command = add_doctor(app, doctor_request);
@@ -306,6 +375,8 @@ CommandLine parse_command_line(std::vector<std::string> arguments) {
   }
   if (*model_command && model_command->count(engine_flag) > 0) return EngineRequest{model_request};
   if (*model_command) return model_request;
+  if (*capture_command) return capture_request;
+  if (*attach_command) return attach_request;
   if (*report_command) return report_request;
   if (*diff_command) return diff_request;
   if (*dump_command) return dump_request;

@@ -18,15 +18,18 @@ int exit_status_of(Gate gate) {
 
 int run_subcommand(const std::vector<std::string>& arguments) {
   int status = 0;
-  std::visit(Overloaded{[](const RunRequest& request) { exit_like(run(request)); },
-                        [&](const ModelRequest& request) { exit_like(model(request, arguments)); },
-                        [&](const EngineRequest& request) { status = run_as_engine(request.model); },
-                        [](const ReportRequest& request) { report(request); },
-                        [&](const DiffRequest& request) { status = exit_status_of(compare(request)); },
-                        [](const DumpRequest& request) { dump(request.input, request.rank); },
-                        [](const DoctorRequest& request) { doctor(request); },
-                        [&](const ExitRequest& request) { status = request.status; }},
-             parse_command_line(arguments));
+  std::visit(
+      Overloaded{[](const RunRequest& request) { exit_like(run(request)); },
+                 [&](const ModelRequest& request) { exit_like(model(request, arguments)); },
+                 [&](const EngineRequest& request) { status = run_as_engine(request.model); },
+                 [](const CaptureRequest& request) { capture(request); },
+                 [](const AttachRequest& request) { request.is_block ? profile_block(request) : attach(request); },
+                 [](const ReportRequest& request) { report(request); },
+                 [&](const DiffRequest& request) { status = exit_status_of(compare(request)); },
+                 [](const DumpRequest& request) { dump(request.input, request.rank); },
+                 [](const DoctorRequest& request) { doctor(request); },
+                 [&](const ExitRequest& request) { status = request.status; }},
+      parse_command_line(arguments));
   return status;
 }
 

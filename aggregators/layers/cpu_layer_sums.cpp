@@ -77,7 +77,8 @@ void CpuLayerSums::add_samples(const Window& window, std::span<const LayerInterv
     const LayerInterval& interval = *interval_at(intervals, sample.time_ns);
     const SampledStack stack{sample.frame, compilations.holding(sample.time_ns).has_value()};
     // A compiler calls operators only to learn their shapes, so its samples are not attributed to them.
-    const std::string op = stack.in_compilation ? "(compiling)" : interval.op ? *interval.op : "";
+    const char* without_op = role.is_timing_only ? "(timing-only steps)" : "";
+    const std::string op = stack.in_compilation ? "(compiling)" : interval.op ? *interval.op : without_op;
     stacks_[{role.is_warm_up, interval.node, op}][sample.frame] += sample.cpu_ns;
     if (!role.is_warm_up && !role.in_mean) continue;
     const auto kept_in = is_fully_sampled ? &NodeSums::samples : &NodeSums::incomplete_samples;

@@ -97,7 +97,7 @@ class ModelMeasurer {
 
     const StepIndices recorded = merged_by_time(classes_.best, classes_.timing_only);
     measured_.even = even_sample(scan_, recorded);
-    measured_.even_with_layers = even_sample(scan_, classes_.best);
+    measured_.even_with_layers = even_sample(scan_, classes_.best, &StepSummary::layers_stride);
     measured_.unprofiled = even_sample(scan_, classes_.comparable_unprofiled);
     measured_.all_unprofiled.with_layers = classes_.comparable_unprofiled;
     const SlowStepRule rule(scan_, merged_by_time(measured_.even, measured_.unprofiled));

@@ -189,6 +189,7 @@ Plan plan_models(const RunScan& scan) {
     StepRole& role = plan.roles[index];
     role.model = model_indices[step.variant];
     role.variant = step.variant;
+    role.is_timing_only = step.detail.level == Level::timing_only && !step.is_unprofiled;
     role.arguments = step.detail.arguments;
     steps_by_model[role.model].push_back(index);
   }

@@ -24,6 +24,7 @@ struct StepRole {
   std::size_t model = 0;                    // an index into Plan::models
   std::optional<std::size_t> steady_index;  // the step's position in the even sample that gives the layers' spreads
   bool is_warm_up = false;
+  bool is_timing_only = false;
   bool in_mean = false;  // This is a steady step whose layer times count towards the means.
   // The step's times are multiplied by this weight before they are averaged, because the step also stands for steps
   // that were recorded without layers (step_weights.h).

@@ -49,14 +49,21 @@ BatchTotals median_batch_of(const RunScan& scan, StepIndices steps) {
 SlowStepRule::SlowStepRule(const RunScan& scan, const StepIndices& steps) : scan_(scan) {
   std::vector<double> all_ns;
   std::vector<double> full_ns;
+  std::vector<double> rare_layers_ns;
   for (const auto index : steps) {
     const StepSummary& step = scan.steps[index];
     all_ns.push_back(step.duration_ns());
     if (step.detail.level == Level::full && !step.is_unprofiled) full_ns.push_back(step.duration_ns());
+    if (step.detail.level == Level::layers && step.detail.layers_period > 1)
+      rare_layers_ns.push_back(step.duration_ns());
   }
   std::ranges::sort(all_ns);
   std::ranges::sort(full_ns);
   typical_ns_ = typical_full_ns_ = steps.size() < min_steps_for_typical ? all_ns.back() : quantile(all_ns, 0.5);
+  std::ranges::sort(rare_layers_ns);
+  typical_layers_ns_ = rare_layers_ns.size() < min_steps_for_typical
+                           ? typical_ns_
+                           : std::max(typical_ns_, quantile(rare_layers_ns, 0.5));
   if (is_engine_step(scan, scan.steps[steps.front()])) typical_batch_ = median_batch_of(scan, steps);
   if (2 * full_ns.size() > all_ns.size()) return;  // The median already reflects fully recorded steps.
   // Recording operators can make a tiny model several times slower, and that must not pass for a stall. The lower
@@ -77,7 +84,9 @@ double SlowStepRule::size_ratio(const StepSummary& step) const {
 double SlowStepRule::excess_ns(std::size_t step) const {
   const StepSummary& entry = scan_.steps[step];
   const bool is_full = entry.detail.level == Level::full && !entry.is_unprofiled;
-  const double typical_ns = is_full ? typical_full_ns_ : typical_ns_;
+  const double typical_ns = is_full                               ? typical_full_ns_
+                            : entry.detail.level == Level::layers ? typical_layers_ns_
+                                                                  : typical_ns_;
   return entry.duration_ns() > slow_step_factor * size_ratio(entry) * typical_ns ? entry.duration_ns() - typical_ns_
                                                                                  : 0;
 }

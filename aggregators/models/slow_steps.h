@@ -28,7 +28,8 @@ class SlowStepRule {
   const RunScan& scan_;
   BatchTotals typical_batch_;  // This is set only for an engine's steps.
   double typical_ns_ = 0;
-  double typical_full_ns_ = 0;  // the typical time of a fully recorded step, which is longer
+  double typical_full_ns_ = 0;    // the typical time of a fully recorded step, which is longer
+  double typical_layers_ns_ = 0;  // the same for a layers-only step, if such steps are rare
 };
 
 // This row of a model holds the excess of slow steps that have no layers and resemble no step that has.

@@ -75,9 +75,9 @@ std::size_t nearest_step_in_time(const RunScan& scan, const StepIndices& steps, 
 
 }  // namespace
 
-StepIndices even_sample(const RunScan& scan, const StepIndices& steps) {
+StepIndices even_sample(const RunScan& scan, const StepIndices& steps, double (StepSummary::*stride_of)() const) {
   if (steps.empty()) return {};
-  const auto stride = [&](std::size_t index) { return scan.steps[index].stride(); };
+  const auto stride = [&](std::size_t index) { return (scan.steps[index].*stride_of)(); };
   const double widest = stride(std::ranges::max(steps, {}, stride));
   StepIndices kept;
   double due = 0.5;  // A step is kept each time this sum reaches 1. The initial half rounds the count to the nearest.

@@ -17,7 +17,8 @@ using StepIndices = std::vector<std::size_t>;
 
 // The recorder keeps ever fewer steps as a recording grows. This function subsamples all steps to the lowest rate among
 // them, so that each part of the run weighs by its true number of steps. The result is called an even sample.
-StepIndices even_sample(const RunScan& scan, const StepIndices& steps);
+StepIndices even_sample(const RunScan& scan, const StepIndices& steps,
+                        double (StepSummary::*stride_of)() const = &StepSummary::stride);
 
 // Maps each of `timed` to the nearest similar step among `all` that was fully recorded, if there is one. A fully
 // recorded step maps to itself. The first `warmup` of `all` are used only as a last resort. Among equally similar

@@ -12,7 +12,11 @@ namespace {
 
 std::string why_no_model(const RunScan& scan) {
   if (has_note(scan.notes, note_codes::recording_stopped)) return "Recording stopped before any step had ended.";
-  if (scan.options.from_ns || scan.options.until_ns) {
+  if (scan.options.from_ns == max_time_ns)
+    return "The job is paused, so it has no steps of its own. `layerprof capture` records a window while it runs.";
+  if (scan.facts.contains("captured") && scan.outside_ops == 0)
+    return "No step began and ended in the window. Capture again while the job is busy, or give a longer --duration.";
+  if (!scan.facts.contains("captured") && (scan.options.from_ns || scan.options.until_ns)) {
     return "No step began and ended after --delay and within --duration. Both count from the start of the command.";
   }
   if (scan.tally.failed_steps + scan.unfinished_steps > 0) return "A model was called, but none of its calls finished.";
@@ -72,7 +76,8 @@ std::optional<Note> note_on_framework_without_operators(const RunScan& scan) {
 
 std::vector<Note> notes_on_input(const RunScan& scan) {
   std::vector<Note> notes;
-  if ((scan.steps.empty() || scan.gpu->whole_program) && !scan.options.step && scan.weights.empty())
+  const bool is_explained = has_note(scan.notes, note_codes::attached_without_layers);
+  if ((scan.steps.empty() || scan.gpu->whole_program) && !scan.options.step && scan.weights.empty() && !is_explained)
     notes.push_back({note_codes::no_model, why_no_model(scan)});
   notes.insert(notes.end(), scan.notes.begin(), scan.notes.end());
   add_notes_on_lost_steps(scan, notes);

@@ -93,6 +93,15 @@ std::optional<Note> note_on_missing_peaks(const ModelNoteContext& context) {
   if (is_on_untraced_device(model)) return std::nullopt;
   if ((model.known_work || amounts_of(model).flops) && !context.has_peaks) {
     const char* host_hardware = model.source ? "machine" : "thread count";
+    const bool is_of_running_program =
+        context.scan.facts.contains("captured") || context.scan.facts.contains("attached");
+    if (is_of_running_program && !model.gpu && model.threads) {
+      return model_note(model, note_codes::no_peaks,
+                        fmt::format("The model has no roofline, because measuring the machine's peaks would have "
+                                    "slowed the running program. Run `layerprof doctor --threads {}` while the machine "
+                                    "is idle, and then `layerprof report`.",
+                                    *model.threads));
+    }
     return model_note(model, note_codes::no_peaks,
                       fmt::format("The model has no roofline, because no peaks are known for its {}. Give --peak-flops "
                                   "and --peak-bandwidth.",
@@ -173,7 +182,7 @@ std::optional<Note> note_on_timing_only_parts(const ModelNoteContext& context) {
 void add_framework_notes(const ModelNoteContext& context, std::vector<Note>& notes) {
   const FrameworkNoteContext shared{context.model, context.scan.notes,
                                     context.exclusion == ExclusionReason::timing_only,
-                                    context.scan.options.from_ns.has_value()};
+                                    context.scan.options.from_ns || context.scan.facts.contains("attached")};
   for (const Framework* framework : all_frameworks()) {
     if (!framework->model_notes) continue;
     for (const Note& note : framework->model_notes(shared))

@@ -24,15 +24,6 @@ std::size_t intern(std::map<Key, std::size_t>& ids, const Key& key, std::vector<
   return entry->second;
 }
 
-Options override_options(const Options& given, Options stored) {
-  if (given.warmup) stored.warmup = given.warmup;
-  if (given.step) stored.step = given.step;
-  if (given.peak_flops) stored.peak_flops = given.peak_flops;
-  if (given.peak_bandwidth) stored.peak_bandwidth = given.peak_bandwidth;
-  stored.formulas.insert(stored.formulas.end(), given.formulas.begin(), given.formulas.end());
-  return stored;
-}
-
 Root root_of(const Step& step) {
   const Span& span = *step.calls.front().span;
   return {.name = span.owner.empty() ? span.name : span.owner + '.' + span.name,
@@ -69,7 +60,7 @@ class RunScanner {
             [&](const NodeMapping& node) { session(node.instance).nodes.push_back(node); },
             [&](const Note& note) { add_note(note); }, [&](const Options& stored) { use_stored_options(stored); },
             [&](const Thread& thread) { thread_ = thread; }, [&](const Engine& engine) { add_engine(engine); },
-            [&](const Request& request) { result_.requests[thread_.pid].push_back(request); },
+            [&](const Request& request) { add_request(request); },
             [&](const Stage& stage) { result_.stages[thread_].push_back(stage); },
             [&](const Rank& each) { result_.ranks[thread_.pid] = each.rank; },
             [&](const ReferenceRun& run) { result_.reference_runs[thread_.pid].push_back(run); },
@@ -126,6 +117,10 @@ class RunScanner {
     if (known.attention.empty()) known.attention = engine.attention;
   }
 
+  void add_request(const Request& request) {
+    if (result_.is_in_window(request.end_ns)) result_.requests[thread_.pid].push_back(request);
+  }
+
   void add_outside_op(const Step& op) {
     if (!result_.is_in_window(op)) return;
     ++result_.outside_ops;
@@ -136,7 +131,7 @@ class RunScanner {
 
   void use_stored_options(const Options& stored) {
     if (spans_seen_) throw Error("options must come before the first span");
-    result_.options = override_options(given_, stored);
+    result_.options = given_.over(stored);
   }
 
   // Also collects a few names that exist, for the message about a name that does not.

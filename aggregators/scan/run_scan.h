@@ -80,6 +80,10 @@ struct StepSummary {
   double duration_ns() const { return static_cast<double>(end_ns - begin_ns); }
   // Returns how many steps this step stands for in a subsampled run.
   double stride() const { return static_cast<double>(std::max<std::int64_t>(detail.stride, 1)); }
+  // Returns how many steps this step's layers stand for.
+  double layers_stride() const {
+    return stride() * static_cast<double>(std::max<std::int64_t>(detail.layers_period, 1));
+  }
 };
 
 struct RunScan {
@@ -118,10 +122,9 @@ struct RunScan {
     return !ranks.contains(pid) || ranks.at(pid) == rank;
   }
   // Returns whether the step began in the period that --delay and --duration select, and after any start-up.
-  bool is_in_window(const Step& step) const {
-    const auto time_ns = step.calls.front().begin_ns;
-    return !step.is_start_up && time_ns >= options.from_ns.value_or(0) &&
-           time_ns <= options.until_ns.value_or(max_time_ns);
+  bool is_in_window(const Step& step) const { return !step.is_start_up && is_in_window(step.calls.front().begin_ns); }
+  bool is_in_window(std::int64_t time_ns) const {
+    return time_ns >= options.from_ns.value_or(0) && time_ns <= options.until_ns.value_or(max_time_ns);
   }
   // Returns whether the profiler delayed the program between the starts of two steps of a thread.
   bool is_paused_between(const StepSummary& from, const StepSummary& to) const;

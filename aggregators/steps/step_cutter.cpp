@@ -286,6 +286,7 @@ Detail StepCutter::detail_of(std::size_t call) const {
     const Detail& part = at->second;
     merged.level = std::max(merged.level, part.level);
     merged.stride = std::max(merged.stride, part.stride);
+    merged.layers_period = std::max(merged.layers_period, part.layers_period);
     merged.follows_gap |= part.follows_gap;
     if (at->first != call) continue;
     merged.kind = part.kind;

@@ -21,6 +21,12 @@ inline constexpr const char* switching_variable = "LAYERPROF_GPU_SWITCHING";
 inline constexpr const char* flops_variable = "LAYERPROF_EXACT_FLOPS";
 inline constexpr const char* library_variable = "LAYERPROF_CUPTI";
 
+// The library keeps these values up to date, so that a framework's hooks can read them without a call.
+struct TracerState {
+  std::atomic<bool> has_started = false;
+  std::atomic<int> open_captures = 0;  // the number of CUDA graphs that are being captured
+};
+
 }  // namespace layerprof::cupti
 
 // None of these functions throws. All of them may be called before CUDA has started, or in a program that never starts
@@ -36,9 +42,13 @@ extern "C" {
 [[gnu::visibility("default")]] void layerprof_end_step();
 // Says that the step that has just begun on this thread is counted but not recorded.
 [[gnu::visibility("default")]] void layerprof_skip_step();
-// Returns the address of the number of CUDA graphs that are being captured. From now on, a thread that has begun a
-// capture calls `on_capture`, from inside the driver's call.
-[[gnu::visibility("default")]] const std::atomic<int>* layerprof_watch_captures(void (*on_capture)());
+// From now on, a thread that has begun a capture calls `on_capture`, from inside the driver's call.
+[[gnu::visibility("default")]] const layerprof::cupti::TracerState* layerprof_watch_captures(void (*on_capture)());
+
+// These start and stop tracing in a process that layerprof did not start, any number of times. `variables` are those of
+// Destination::from_variables().
+[[gnu::visibility("default")]] void layerprof_start_tracing(const char* const* variables);
+[[gnu::visibility("default")]] void layerprof_stop_tracing();
 
 // Ends tracing permanently, so that the program's own profiler can use CUPTI.
 [[gnu::visibility("default")]] void layerprof_release_cupti();

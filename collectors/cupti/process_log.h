@@ -22,6 +22,7 @@ class ProcessLog {
   template <typename Action>
   void use(Action&& action) {
     const std::scoped_lock guard(lock_);
+    recorder_.follow_epoch();
     action(recorder_);
   }
 

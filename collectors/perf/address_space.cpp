@@ -24,6 +24,24 @@ bool step_over_trampoline(Registers& registers, const StackCopy& stack) {
 
 }  // namespace
 
+std::vector<ExecutableMapping> executable_mappings_of(std::int64_t pid) {
+  std::vector<ExecutableMapping> mappings;
+  std::ifstream in(fmt::format("/proc/{}/maps", pid));
+  for (std::string line; std::getline(in, line);) {
+    std::istringstream fields(line);
+    std::uint64_t start = 0;
+    std::uint64_t end = 0;
+    std::uint64_t offset = 0;
+    std::string access;
+    std::string path;
+    // A line is "start-end access offset device inode path". The device and inode are read into `path` and discarded.
+    (fields >> std::hex >> start).ignore() >> end >> access >> offset >> path >> path >> std::ws;
+    if (!std::getline(fields, path)) path.clear();
+    if (access.find('x') != std::string::npos) mappings.push_back({start, end - start, offset, path});
+  }
+  return mappings;
+}
+
 AddressSpace::AddressSpace(std::int64_t pid, Libraries& libraries, NamePool& names)
     : pid_(pid), libraries_(&libraries), names_(&names) {
   generated_.set_process(pid);
@@ -44,19 +62,7 @@ void AddressSpace::map(std::uint64_t start, std::uint64_t bytes, std::uint64_t o
 }
 
 void AddressSpace::read_mappings() {
-  std::ifstream in(fmt::format("/proc/{}/maps", pid_));
-  for (std::string line; std::getline(in, line);) {
-    std::istringstream fields(line);
-    std::uint64_t start = 0;
-    std::uint64_t end = 0;
-    std::uint64_t offset = 0;
-    std::string access;
-    std::string path;
-    // A line is "start-end access offset device inode path". The device and inode are read into `path` and discarded.
-    (fields >> std::hex >> start).ignore() >> end >> access >> offset >> path >> path >> std::ws;
-    if (!std::getline(fields, path)) path.clear();
-    if (access.find('x') != std::string::npos) map(start, end - start, offset, path);
-  }
+  for (const auto& [start, bytes, offset, path] : executable_mappings_of(pid_)) map(start, bytes, offset, path);
 }
 
 Location AddressSpace::locate_generated(std::uint64_t address) {

@@ -22,6 +22,16 @@ struct Location {
   std::optional<std::string_view> function;  // unset until the symbol has been looked up
 };
 
+struct ExecutableMapping {
+  std::uint64_t start = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t offset = 0;
+  std::string path;  // empty for anonymous memory
+};
+
+// Reads /proc/PID/maps.
+std::vector<ExecutableMapping> executable_mappings_of(std::int64_t pid);
+
 class AddressSpace {
  public:
   AddressSpace(std::int64_t pid, Libraries& libraries, NamePool& names);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <thread>
 
 #include "collectors/perf/sample_stride.h"
 #include "collectors/perf/stacks.h"
@@ -63,6 +64,20 @@ class Collector {
       recorder.write(counter);
       if (counter.method == CountMethod::polled || counter.method == CountMethod::machine)
         polled_.push_back({covered_ns_, covered_ns_, {}, counter.id});
+    }
+  }
+
+  // The kernel reports only the threads and mappings that are made from now on, so the others are read from /proc.
+  void add_running_threads(const std::vector<CpuTask>& threads) {
+    for (const CpuTask& thread : threads) {
+      if (thread.tid != thread.pid) {
+        count_spawn({thread, {thread.pid, thread.pid}});
+        continue;
+      }
+      for (const auto& [start, bytes, offset, path] : executable_mappings_of(thread.pid)) {
+        libraries_.map(thread.pid, start, bytes, path.empty() ? "//anon" : path);
+        if (stacks_) stacks_->map(thread.pid, start, bytes, offset, path, now_ns());
+      }
     }
   }
 
@@ -255,6 +270,11 @@ class Collector {
     if (stacks_) stacks_->map(record.task.pid, start, bytes, offset, std::string(in.text()), record.time_ns);
   }
 
+  void count_spawn(const CpuSpawn& spawn) {
+    libraries_.spawn(spawn);
+    if (stacks_) stacks_->spawn(spawn);
+  }
+
   void handle_task(PerfRecord& record) {
     const auto [pid, parent_pid, tid, parent_tid] = record.fields.take<std::array<std::int32_t, 4>>();
     const CpuSpawn spawn{{pid, tid}, {parent_pid, parent_tid}};
@@ -262,12 +282,21 @@ class Collector {
       recorder_.write(spawn);
       ++spawns_;
       if (pid != parent_pid) children_.insert(pid);
-      libraries_.spawn(spawn);
-      if (stacks_) stacks_->spawn(spawn);
+      count_spawn(spawn);
     } else {
       libraries_.exit(spawn.task);
       if (stacks_) stacks_->exit(pid);
     }
+  }
+
+  void handle_stack(CpuState& cpu, PerfRecord& record) {
+    const bool is_rare = record.counter == Session::rare_stack_event;
+    if (const auto period_ns =
+            stride_.add(cpu.dropped[record.counter], is_rare ? long_stack_period_ns : stack_period_ns))
+      stacks_->sample(record.time_ns, record.task, *period_ns, record.fields);
+    if (++stack_samples_ == stack_samples_at_full_rate &&
+        recording::Schedule::current().detail() != recording::DetailMode::full)
+      session_.sample_stacks_rarely();
   }
 
   void handle_sample(CpuState& cpu, PerfRecord& record) {
@@ -275,11 +304,7 @@ class Collector {
     if (!is_wanted(record.time_ns, record.time_ns)) return;
     const int counter = record.counter;
     if (counter == Session::program_counter_event) return libraries_.sample(record.task, record.address);
-    if (counter == Session::stack_event) {
-      if (const auto period_ns = stride_.add(cpu.dropped[counter], stack_period_ns))
-        stacks_->sample(record.time_ns, record.task, *period_ns, record.fields);
-      return;
-    }
+    if (counter == Session::stack_event || counter == Session::rare_stack_event) return handle_stack(cpu, record);
     if (session_.method_of(counter) == CountMethod::sampled) {
       if (const auto events = stride_.add(cpu.dropped[counter], record.fields.take<std::int64_t>()))
         recorder_.write(CpuCount{record.time_ns, record.time_ns, record.task, counter, *events});
@@ -305,6 +330,7 @@ class Collector {
   std::vector<std::pair<std::int64_t, std::int64_t>> wanted_;  // the bursts between those two times
   double switches_ = 0;
   std::int64_t spawns_ = 0;
+  std::int64_t stack_samples_ = 0;
   bool has_lost_ = false;
 };
 
@@ -312,10 +338,14 @@ class Collector {
 
 std::set<std::int64_t> collect(Session& session, recording::CpuRecorder& recorder, int program_ended,
                                const std::function<void()>& ready) {
+  const auto running_threads = session.start();
   Collector collector(session, recorder);
+  collector.add_running_threads(running_threads);
+  // A thread that is running already is noticed only by its next sample, and its steps must not begin before that.
+  if (!running_threads.empty()) std::this_thread::sleep_for(std::chrono::nanoseconds(program_counter_period_ns));
   ready();
   std::vector<pollfd> watched{{program_ended, POLLIN}};
-  for (const auto& event : session.ring_events()) watched.push_back({event.get(), POLLIN});
+  for (const int event : session.ring_events()) watched.push_back({event, POLLIN});
   for (bool is_last = false; !is_last && !recorder.stopped();) {
     poll(watched.data(), watched.size(), collector.polls() ? polling_round_ms : round_ms);
     is_last = watched.front().revents != 0;

@@ -1,11 +1,13 @@
 #include "collectors/perf/refusals.h"
 
 #include <fmt/format.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 
+#include "collectors/posix/descriptor.h"
 #include "layerprof/events/note_codes.h"
 
 namespace layerprof::perf {
@@ -28,6 +30,7 @@ std::string why_refused(int error) {
   }
   if (error == EPERM)
     return "perf_event is blocked, as Docker does by default. Run the container with --cap-add PERFMON.";
+  if (error == ESRCH) return "the process has ended.";
   if (error == EMFILE) return "too many files are open. Raise `ulimit -Hn`.";
   if (error == ENOMEM) return "no buffer can be locked in memory. Raise `ulimit -l`, or stop other profilers.";
   if (error == ENOENT || error == ENOSYS || error == ENODEV || error == EINVAL || error == EOPNOTSUPP) {
@@ -35,6 +38,13 @@ std::string why_refused(int error) {
            "CONFIG_PERF_EVENTS.";
   }
   return fmt::format("perf_event_open failed: {}.", std::strerror(error));
+}
+
+std::optional<std::string> why_process_is_refused(pid_t process) {
+  perf_event_attr attr{.type = PERF_TYPE_SOFTWARE, .size = sizeof attr, .config = PERF_COUNT_SW_TASK_CLOCK};
+  attr.disabled = attr.exclude_kernel = attr.exclude_hv = 1;
+  const Descriptor event(static_cast<int>(syscall(SYS_perf_event_open, &attr, process, -1, -1, PERF_FLAG_FD_CLOEXEC)));
+  return event.get() >= 0 ? std::nullopt : std::optional(why_refused(errno));
 }
 
 Note why_not_counted(const Counter& counter, int error) {

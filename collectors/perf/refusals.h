@@ -16,4 +16,7 @@ std::string why_refused(int error);
 // Explains why one counter could not be opened. The note's message is meant to follow a colon.
 Note why_not_counted(const Counter& counter, int error);
 
+// Returns nothing if this user may count the events of a running process.
+std::optional<std::string> why_process_is_refused(pid_t process);
+
 }  // namespace layerprof::perf

@@ -14,10 +14,12 @@
 #include <ctime>
 #include <fstream>
 #include <set>
+#include <span>
 #include <thread>
 
 #include "collectors/perf/refusals.h"
 #include "collectors/perf/registers.h"
+#include "collectors/posix/processes.h"
 #include "layerprof/events/note_codes.h"
 
 namespace layerprof::perf {
@@ -26,9 +28,6 @@ namespace {
 // The kernel adapts the period of a sampled counter to this rate. Each sample stands for the events since the previous
 // one.
 constexpr std::uint64_t counter_samples_per_s = 997;
-// The program counter is sampled about 190 times per second, which tells a thread pool's workers from other threads.
-// That is rare enough to cost almost nothing, and the odd period is out of step with any timer.
-constexpr std::uint64_t program_counter_period_ns = 5'300'003;
 
 [[noreturn]] void throw_errno(int error) { throw std::system_error(error, std::generic_category()); }
 
@@ -110,10 +109,27 @@ bool happens_only_in_kernel(const Source& source) {
                                                 config == PERF_COUNT_SW_CPU_MIGRATIONS || config == cgroup_switches));
 }
 
+std::vector<CpuTask> threads_to_watch(pid_t program, Target target) {
+  if (target == Target::new_program) return {{program, program}};
+  std::vector<CpuTask> threads;
+  for (const pid_t process : target == Target::running_family ? with_descendants(program) : std::vector{program}) {
+    for (const pid_t thread : threads_of(process)) threads.push_back({process, thread});
+  }
+  return threads;
+}
+
+// The request also reaches the copies that new threads have inherited.
+void control(const std::vector<Descriptor>& events, unsigned long request) {
+  for (const auto& event : events) ioctl(event.get(), request, 0);
+}
+
 }  // namespace
 
-Session::Session(pid_t program, CounterPlan plan, bool stacks)
-    : program_(program), cpus_(reachable_cpus()), reports_preemption_(is_kernel_at_least({4, 17})) {
+Session::Session(pid_t program, Target target, CounterPlan plan, bool stacks)
+    : threads_(threads_to_watch(program, target)),
+      is_running_(target != Target::new_program),
+      cpus_(reachable_cpus()),
+      reports_preemption_(is_kernel_at_least({4, 17})) {
   // Each sampled event needs a descriptor for every processor, which can exceed the soft limit on open files.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -129,7 +145,8 @@ perf_event_attr Session::attributes(const Source& source) const {
   perf_event_attr attr{.type = source.type, .size = sizeof(perf_event_attr), .config = source.config[0]};
   attr.config1 = source.config[1];
   attr.config2 = source.config[2];
-  attr.disabled = attr.enable_on_exec = attr.inherit = attr.sample_id_all = attr.use_clockid = 1;
+  attr.disabled = attr.inherit = attr.sample_id_all = attr.use_clockid = 1;
+  attr.enable_on_exec = is_running_ ? 0 : 1;
   attr.exclude_user = source.exclude_user;
   attr.exclude_kernel = attr.exclude_hv = source.exclude_kernel || user_only_;
   attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -138,10 +155,41 @@ perf_event_attr Session::attributes(const Source& source) const {
   return attr;
 }
 
-Descriptor Session::open_on_program(const perf_event_attr& attr, int cpu) {
-  Descriptor event = open_event(attr, program_, cpu);
-  requests_[event.get()] = {attr, cpu};
-  return event;
+// Returns an event for each thread that is still alive, and at least one. A process of the family that has changed its
+// user is left out, as it is when it inherits events.
+std::vector<Descriptor> Session::open_on_program(const perf_event_attr& attr, int cpu) {
+  std::vector<Descriptor> events;
+  for (const CpuTask& thread : threads_) {
+    try {
+      events.push_back(open_event(attr, static_cast<pid_t>(thread.tid), cpu));
+      requests_.erase(events.back().get());
+    } catch (const std::system_error& failure) {
+      const int error = failure.code().value();
+      if (error != ESRCH && !(is_denied(error) && thread.pid != threads_.front().pid)) throw;
+    }
+  }
+  if (events.empty()) throw_errno(ESRCH);
+  requests_[events.front().get()] = {attr, cpu};
+  return events;
+}
+
+std::vector<CpuTask> Session::start() {
+  if (!is_running_) return {};
+  for (const auto& events : trackers_) control(events, PERF_EVENT_IOC_ENABLE);
+  for (const auto& [id, open] : open_counters_) control(open.events, PERF_EVENT_IOC_ENABLE);
+  control(stack_events_, PERF_EVENT_IOC_ENABLE);
+  return threads_;
+}
+
+void Session::sample_stacks_rarely() {
+  control(stack_events_, PERF_EVENT_IOC_DISABLE);
+  control(rare_stack_events_, PERF_EVENT_IOC_ENABLE);
+}
+
+std::vector<int> Session::ring_events() const {
+  std::vector<int> owners;
+  for (const auto& events : trackers_) owners.push_back(events.front().get());
+  return owners;
 }
 
 // An ordinary user may lock 516 kB for each processor, plus `ulimit -l`. So this starts with large rings, and halves
@@ -181,23 +229,27 @@ void Session::open_trackers(std::size_t ring_bytes) {
   attr.sample_type |= PERF_SAMPLE_IP;
   if (can_sample_without_throttling()) attr.sample_period = program_counter_period_ns;
   for (const int cpu : cpus_) {
-    trackers_.push_back(open_on_program(attr, cpu));
-    counters_by_sample_id_[sample_id_of(trackers_.back())] = program_counter_event;
+    const auto& events = trackers_.emplace_back(open_on_program(attr, cpu));
     try {
-      rings_.emplace_back(trackers_.back().get(), ring_bytes);
+      rings_.emplace_back(events.front().get(), ring_bytes);
     } catch (const std::system_error&) {
       throw_errno(ENOMEM);  // mmap() reports the limit on locked memory as EPERM, which would look like a denial.
     }
+    for (const Descriptor& event : events) send_to_ring(event, events.front(), program_counter_event);
   }
+}
+
+void Session::send_to_ring(const Descriptor& event, const Descriptor& ring_owner, int counter) {
+  if (&event != &ring_owner && ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, ring_owner.get()) != 0) throw_errno(errno);
+  counters_by_sample_id_[sample_id_of(event)] = counter;
 }
 
 void Session::open_on_rings(const perf_event_attr& attr, const Source& source, int counter,
                             std::vector<Descriptor>& events) {
   for (std::size_t at = 0; at < cpus_.size(); ++at) {
     if (!source.is_on(cpus_[at])) continue;
-    const Descriptor& event = events.emplace_back(open_on_program(attr, cpus_[at]));
-    if (ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, trackers_[at].get()) != 0) throw_errno(errno);
-    counters_by_sample_id_[sample_id_of(event)] = counter;
+    for (Descriptor& event : open_on_program(attr, cpus_[at]))
+      send_to_ring(events.emplace_back(std::move(event)), trackers_[at].front(), counter);
   }
 }
 
@@ -212,7 +264,12 @@ void Session::open_stacks() {
   attr.exclude_callchain_kernel = user_only_;
   try {
     open_on_rings(attr, {}, stack_event, stack_events_);
+    // The period of an inherited event cannot be changed, so the long period needs events of its own.
+    attr.sample_period = long_stack_period_ns;
+    attr.enable_on_exec = 0;
+    open_on_rings(attr, {}, rare_stack_event, rare_stack_events_);
   } catch (const std::system_error& failure) {
+    rare_stack_events_.clear();
     stack_events_.clear();
     notes_.push_back({note_codes::no_stacks, "Stacks were not recorded: " + why_refused(failure.code().value())});
     return;
@@ -246,7 +303,7 @@ std::vector<Descriptor> Session::open_counting(const Counter& counter) {
     perf_event_attr attr = attributes(source);
     attr.sample_type = attr.sample_id_all = attr.use_clockid = attr.clockid = 0;
     if (counter.description.method != CountMethod::machine) {
-      events.push_back(open_on_program(attr, -1));
+      std::ranges::move(open_on_program(attr, -1), std::back_inserter(events));
       continue;
     }
     attr.disabled = attr.enable_on_exec = attr.inherit = attr.exclude_kernel = attr.exclude_hv = 0;
@@ -294,10 +351,13 @@ void Session::open_counters(std::vector<Counter> counters) {
 std::vector<int> Session::inherited_descriptors() const {
   std::vector<int> descriptors;
   const auto add = [&](const std::vector<Descriptor>& events) {
-    std::ranges::transform(events, std::back_inserter(descriptors), &Descriptor::get);
+    for (const Descriptor& event : events) {
+      if (requests_.contains(event.get())) descriptors.push_back(event.get());
+    }
   };
-  add(trackers_);
+  std::ranges::for_each(trackers_, add);
   add(stack_events_);
+  add(rare_stack_events_);
   for (const auto& [id, open] : open_counters_) {
     if (open.counter.description.method != CountMethod::machine) add(open.events);
   }
@@ -332,20 +392,25 @@ CpuCounter Session::read(int counter) const {
   const OpenCounter& open = open_counters_.at(counter);
   const auto& sources = open.counter.sources;
   CpuCounter reading = open.counter.description;
-  for (const auto& event : counter == cpu_time_counter ? trackers_ : open.events) {
+  const auto add = [&](const Descriptor& event) {
     const auto values = read_event(event);
-    if (!values) return open.counter.description;
+    if (!values) return false;
     reading.total = reading.total.value_or(0) + static_cast<double>(values->count);
     reading.enabled_ns += values->enabled_ns;
     reading.running_ns += values->running_ns;
+    return true;
+  };
+  for (const auto& events : counter == cpu_time_counter ? std::span(trackers_) : std::span(&open.events, 1)) {
+    if (!std::ranges::all_of(events, add)) return open.counter.description;
   }
   if (sources.empty() || !sources.front().is_hardware()) {
     reading.enabled_ns = reading.running_ns;
   } else if (reading.method == CountMethod::sampled) {
     reading.enabled_ns = 0;
     for (std::size_t at = 0; at < cpus_.size(); ++at) {
-      if (std::ranges::any_of(sources, [&](const Source& source) { return source.is_on(cpus_[at]); }))
-        reading.enabled_ns += read_event(trackers_[at]).value_or(EventReading{}).running_ns;
+      if (std::ranges::none_of(sources, [&](const Source& source) { return source.is_on(cpus_[at]); })) continue;
+      for (const auto& tracker : trackers_[at])
+        reading.enabled_ns += read_event(tracker).value_or(EventReading{}).running_ns;
     }
   } else if (reading.method != CountMethod::machine) {
     // Each type of core has its own event, which is enabled all the time but runs only on cores of that type.

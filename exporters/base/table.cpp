@@ -48,7 +48,9 @@ Cell Cell::percent(std::optional<double> part, std::optional<double> whole) {
   return decimal(part && whole && *whole > 0 ? std::optional(100 * *part / *whole) : std::nullopt);
 }
 
-Cell Cell::flag(std::optional<bool> value) { return words(!value ? "" : *value ? "true" : "false"); }
+Cell Cell::flag(std::optional<bool> value) {
+  return {.text = words(!value ? "" : *value ? "true" : "false").text, .is_flag = true};
+}
 
 std::string markdown_text(std::string_view text) {
   std::string escaped;

@@ -13,6 +13,7 @@ struct Cell {
   std::string text;        // Each writer escapes this text.
   bool is_figure = false;  // The cell holds a number, which is aligned to the right and needs no escaping.
   int indent = 0;
+  bool is_flag = false;  // The text is "true" or "false", or is unknown.
 
   // These functions give "n/a" for an unknown value or an empty text.
   static Cell words(std::string_view text);

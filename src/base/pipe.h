@@ -27,6 +27,9 @@ class Pipe {
 
   int read_end() const { return ends_[0]; }
 
+  // Makes `descriptor` a copy of the write end that stays open on exec.
+  void redirect(int descriptor) const { dup2(ends_[1], descriptor); }
+
   void close_write_end() { close(std::exchange(ends_[1], -1)); }
 
   void write(std::string_view message) const { std::ignore = ::write(ends_[1], message.data(), message.size()); }

@@ -1,6 +1,7 @@
 // These structs hold what the user asked for on the command line. Each subcommand has its own.
 #pragma once
 
+#include <cmath>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -26,6 +27,10 @@ struct DetailRequest {
   std::optional<double> delay_s;
   std::optional<double> duration_s;
   std::optional<double> max_bytes;  // 0 means no limit.
+  bool is_paused = false;
+
+  // Returns the duration, or the default of `capture` and `attach`.
+  std::int64_t window_ns() const { return std::llround(1e9 * duration_s.value_or(10)); }
 };
 
 struct RunRequest {
@@ -37,6 +42,21 @@ struct RunRequest {
   DetailRequest detail;
   std::string job;       // Launchers that give the same name share the output folder.
   bool preloads = true;  // LD_PRELOAD is set, so that ONNX Runtime is recorded in native programs.
+};
+
+// In this request and the next, `run` has no command.
+struct CaptureRequest {
+  RunRequest run{.folder = "layerprof-capture"};
+  std::filesystem::path job_folder;
+  std::optional<std::int64_t> only_process;  // The job's other processes are left out.
+};
+
+struct AttachRequest {
+  RunRequest run{.cpu = {.stacks = true}};
+  int process = 0;
+  std::string python;      // The interpreter that calls sys.remote_exec(), or empty to choose one.
+  bool is_block = false;   // layerprof.profile() in that process has made this request.
+  bool is_in_job = false;  // `layerprof run` has started that process.
 };
 
 struct ModelRequest {
@@ -81,6 +101,7 @@ struct DiffRequest {
 struct DoctorRequest {
   std::string python = "python3";
   bool remeasure = false;
+  std::optional<int> threads;
 };
 
 // This table maps the values of --optimise to ONNX Runtime's numbers for them.

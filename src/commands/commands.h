@@ -19,6 +19,11 @@ int model(ModelRequest request, const std::vector<std::string>& arguments);
 // This is the main function of that second process. It returns the exit status.
 int run_as_engine(const ModelRequest& request);
 
+void capture(const CaptureRequest& request);
+void attach(const AttachRequest& request);
+// Records a block of layerprof.profile(), in the Python process that has started this process.
+void profile_block(const AttachRequest& request);
+
 void report(const ReportRequest& request);
 void dump(const std::filesystem::path& input, std::optional<int> rank);
 Gate compare(const DiffRequest& request);

@@ -182,7 +182,7 @@ void doctor(const DoctorRequest& request) {
   }
   const bool cached = cache != scratch.path();
   say(cached, "Cache", cached ? cache.string() : "It cannot be written. Set LAYERPROF_CACHE to a folder that can.");
-  for (const auto& event : peaks::obtain(cache, {threads})) report_peaks(event);
+  for (const auto& event : peaks::obtain(cache, {request.threads.value_or(threads)})) report_peaks(event);
   report_cpu(scratch.path());
   report_runtime();
   if (has_python) report_gpu(scratch.path(), request.python);

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <iostream>
 
 #include "aggregators/timeline/play.h"
@@ -17,10 +19,13 @@ namespace fs = std::filesystem;
 
 void say(const std::string& message) { std::cerr << "layerprof: " << printable(message) << '\n'; }
 
+bool has_stacks(const std::string& format) { return format == "folded" || format == "svg" || format == "pprof"; }
+
 void check_flags(const ReportRequest& request) {
   const std::string& format = request.format;
-  if (request.table && format != "md" && format != "csv") throw Error("--table goes with --format md or csv");
-  if (request.stacks && format != "folded" && format != "svg") throw Error("--stacks goes with --format folded or svg");
+  if (request.table && format != "md" && format != "csv" && format != "json")
+    throw Error("--table goes with --format md, csv or json");
+  if (request.stacks && !has_stacks(format)) throw Error("--stacks goes with --format folded, svg or pprof");
   if (request.pictures && (format != "md" || request.table || request.output.value_or("-") == "-"))
     throw Error("--pictures goes with a whole Markdown report, and -o FILE");
   if (format == "trace" && (request.depth || request.model))
@@ -52,17 +57,25 @@ void keep_only_model(Profile& profile, int number) {
   profile.models = {std::move(kept)};
 }
 
+void write_stacks(const Profile& profile, const ReportRequest& request, std::ostream& out) {
+  if (request.format == "svg") {
+    request.stacks ? write_flame_graph_of_stacks(profile, out) : write_flame_graph(profile, out);
+  } else if (request.format == "pprof") {
+    request.stacks ? write_pprof_of_stacks(profile, out) : write_pprof(profile, out);
+  } else {
+    request.stacks ? write_folded_stacks(profile, out) : write_folded(profile, out);
+  }
+}
+
 void write_report(const Profile& profile, const ReportRequest& request, const LinkedFiles& files, std::ostream& out) {
   if (request.format == "json") {
-    write_json(profile, out);
+    request.table ? write_json_table(profile, *request.table, out) : write_json(profile, out);
   } else if (request.format == "html") {
     write_html_report(profile, out);
   } else if (request.format == "dot") {
     write_dot(profile.models.front(), out);
-  } else if (request.format == "svg") {
-    request.stacks ? write_flame_graph_of_stacks(profile, out) : write_flame_graph(profile, out);
-  } else if (request.format == "folded") {
-    request.stacks ? write_folded_stacks(profile, out) : write_folded(profile, out);
+  } else if (has_stacks(request.format)) {
+    write_stacks(profile, request, out);
   } else if (request.format == "csv") {
     write_csv_table(profile, request.table.value_or(profile.has_only_stacks() ? "functions" : "layers"), out);
   } else if (request.table) {
@@ -102,14 +115,14 @@ void name_other_models(const Profile& profile, std::string_view output) {
 // A table or a picture has no place for notes, so this function says on stderr what the output lacks.
 void warn_of_omissions(const Profile& profile, const ReportRequest& request) {
   const std::string& format = request.format;
-  if (format == "json" || format == "html" || (format == "md" && !request.table)) return;
+  if (format == "html" || ((format == "json" || format == "md") && !request.table)) return;
   warn_of_losses(profile.notes, profile.models.empty());
-  if ((format == "folded" || format == "svg") && profile.sampled.size() > 1) {
+  if (has_stacks(format) && profile.sampled.size() > 1) {
     say(fmt::format("these stacks are of {}, the first of {} events; --model picks another",
                     profile.sampled.front().name, profile.sampled.size()));
   }
   const bool shows_one_model =
-      format == "dot" || (format == "csv" && !is_table_of_whole_run(request.table.value_or("")));
+      format == "dot" || ((format == "csv" || format == "json") && !is_table_of_whole_run(request.table.value_or("")));
   if (shows_one_model) name_other_models(profile, format == "dot" ? "graph" : "table");
   if (format == "dot") suggest_depth(profile.models.front());
 }
@@ -133,11 +146,12 @@ void report(const ReportRequest& request) {
   if (request.format == "trace") return report_timeline(request);
   Profile profile = analyse(request.inputs, request.options, request.depth, request.rank);
   const std::string input = request.inputs.front().string();
-  const bool draws_stacks = request.format == "folded" || request.format == "svg";
-  if ((request.stacks || (draws_stacks && profile.has_only_stacks())) && profile.frames.empty())
+  if ((request.stacks || (has_stacks(request.format) && profile.has_only_stacks())) && profile.frames.empty())
     throw Error(input + ": has no stacks; record them with `layerprof run --stacks`");
   if (request.format == "dot" && profile.models.empty()) throw Error(input + ": has no layers to make a graph of");
   if (request.model) keep_only_model(profile, *request.model);
+  if (request.format == "pprof" && request.output.value_or("-") == "-" && isatty(STDOUT_FILENO) != 0)
+    throw Error("--format pprof is binary; give -o FILE");
   const fs::path output = request.output.value_or("");
   const auto files = request.pictures ? write_linked_files(profile, output.parent_path(), output.stem().string() + '-')
                                       : LinkedFiles();

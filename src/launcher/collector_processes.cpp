@@ -15,7 +15,7 @@ CollectorProcesses::CollectorProcesses(const recording::Destination& destination
       server_->serve(run_ended);
       return true;
     });
-    server_->close_socket();
+    server_->close_sockets();
   }
   recording::Schedule::attach(destination_);
 }
@@ -24,8 +24,9 @@ CollectorProcesses::~CollectorProcesses() { recording::Schedule::detach(); }
 
 void CollectorProcesses::start_gpu_sampler() { gpu_sampler_ = start_sampling_server(destination_); }
 
-void CollectorProcesses::start_cpu_watcher(const perf::CounterPlan& plan, const CpuRequest& request) {
-  cpu_watcher_.emplace(destination_, plan, request);
+void CollectorProcesses::start_cpu_watcher(const perf::CounterPlan& plan, const CpuRequest& request,
+                                           perf::Target target) {
+  cpu_watcher_.emplace(destination_, plan, request, target);
 }
 
 std::map<std::string, std::string> CollectorProcesses::variables() const {
@@ -50,11 +51,7 @@ std::vector<Note> CollectorProcesses::finish() {
     notes.push_back({note_codes::recording_stopped,
                      "The process that saves the recording crashed or hung, so later steps are missing."});
   }
-  if (watcher_failed) {
-    notes.push_back(
-        {note_codes::collector_failed,
-         "The process that reads the CPU's counters crashed or hung, so later counters and stacks are missing."});
-  }
+  if (watcher_failed) notes.push_back(CpuWatcher::failure_note());
   if (sampler_failed) {
     notes.push_back({note_codes::gpu_sampler_failed,
                      "The process that samples the GPU's counters crashed or hung, so bytes may be modelled. "

@@ -24,11 +24,11 @@ class CollectorProcesses {
 
   // Call these two in this order, before the program starts. Both throw Error.
   void start_gpu_sampler();
-  void start_cpu_watcher(const perf::CounterPlan& plan, const CpuRequest& request);
+  void start_cpu_watcher(const perf::CounterPlan& plan, const CpuRequest& request, perf::Target target);
 
   // Returns the environment variables through which the program finds these processes.
   std::map<std::string, std::string> variables() const;
-  // Returns when the program may call exec.
+  // Returns once the program is being watched. A new program may then call exec.
   void attach(pid_t program);
   // Waits for the processes, after the program has ended. Returns a note for each loss.
   std::vector<Note> finish();

@@ -7,13 +7,23 @@
 
 #include "collectors/perf/collector.h"
 #include "collectors/perf/generated_code.h"
+#include "layerprof/base/error.h"
+#include "layerprof/events/note_codes.h"
 #include "src/output/output_folder.h"
 
 namespace layerprof {
 
+std::optional<perf::CounterPlan> plan_counters(const CpuRequest& request) {
+  auto plan = perf::plan_counters(request.events);
+  if (!plan && request.stacks)
+    throw Error("--stacks needs perf_event, which `--events none` turns off; give --events task-clock");
+  return plan;
+}
+
 CpuWatcher::CpuWatcher(const recording::Destination& destination, const perf::CounterPlan& plan,
-                       const CpuRequest& request)
-    : stacks_(request.stacks),
+                       const CpuRequest& request, perf::Target target)
+    : target_(target),
+      stacks_(request.stacks),
       python_names_(request.python_names),
       dump_folder_(fmt::format("{}/{}{}", destination.folder, destination.run, jit_folder_suffix)),
       process_([&](int program_ended) { return watch(destination, plan, program_ended); }) {
@@ -26,7 +36,7 @@ bool CpuWatcher::watch(const recording::Destination& destination, const perf::Co
   pid_t program = 0;
   if (read(program_id_.read_end(), &program, sizeof program) != sizeof program) return true;
   recording::CpuRecorder recorder(destination);
-  perf::Session session(program, plan, stacks_);
+  perf::Session session(program, target_, plan, stacks_);
   for (const auto& note : session.notes()) recorder.write(note);
   if (session.rings().empty()) return true;
   auto processes = perf::collect(session, recorder, program_ended, [&] { attached_.close_write_end(); });
@@ -54,6 +64,11 @@ std::map<std::string, std::string> CpuWatcher::variables() const {
 void CpuWatcher::attach(pid_t program) {
   program_id_.write({reinterpret_cast<const char*>(&program), sizeof program});
   attached_.read_to_end();
+}
+
+Note CpuWatcher::failure_note() {
+  return {note_codes::collector_failed,
+          "The process that reads the CPU's counters crashed or hung, so later counters and stacks are missing."};
 }
 
 bool CpuWatcher::finish() {

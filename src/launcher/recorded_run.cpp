@@ -1,37 +1,25 @@
 #include "src/launcher/recorded_run.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
 #include "collectors/cupti/interface.h"
-#include "collectors/import/onnxruntime/splice.h"
 #include "collectors/perf/stolen_time.h"
 #include "collectors/posix/clock.h"
-#include "collectors/recording/offline/event_writer.h"
-#include "collectors/recording/offline/reader.h"
 #include "collectors/recording/writer/job.h"
 #include "collectors/recording/writer/schedule.h"
 #include "layerprof/annotate.h"
 #include "layerprof/events/note_codes.h"
 #include "src/base/child.h"
 #include "src/base/installation.h"
-#include "src/base/progress.h"
 #include "src/launcher/collector_processes.h"
-#include "src/output/analysis.h"
 #include "src/peaks/store.h"
 #include "src/peaks/topology.h"
 
 namespace layerprof {
 namespace {
-
-// A later run gets a larger id.
-std::uint64_t new_run_id() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 std::string python_path() {
   const char* inherited = std::getenv("PYTHONPATH");
@@ -50,60 +38,49 @@ std::map<std::string, std::string> preload_variables() {
       {"ASAN_OPTIONS", fmt::format("verify_asan_link_order=0{}{}", sanitizer ? ":" : "", sanitizer ? sanitizer : "")}};
 }
 
-std::optional<perf::CounterPlan> plan_counters(const CpuRequest& request) {
-  auto plan = perf::plan_counters(request.events);
-  if (!plan && request.stacks)
-    throw Error("--stacks needs perf_event, which `--events none` turns off; give --events task-clock");
-  return plan;
-}
-
 JobRank job_rank_of(const RunRequest& request) {
   if (!request.job.empty()) return {std::to_string(std::hash<std::string>()(request.job))};
   const auto place = recording::rank_in_job();
   return place ? JobRank{place->job, place->rank, place->size} : JobRank{};
 }
 
-recording::Schedule::Terms terms_for(const RunRequest& request, const JobRank& job) {
-  constexpr double default_bytes = 100e6;
-  constexpr double least_share_bytes = 4e6;
-  const auto& [level, delay_s, duration_s, max_bytes] = request.detail;
-  const double bytes = max_bytes.value_or(level == "full" ? 0 : default_bytes);
-  const auto from_ns = recording::now_ns() + std::llround(1e9 * delay_s.value_or(0));
-  return {.from_ns = delay_s > 0 ? from_ns : 0,
-          .until_ns = duration_s ? from_ns + std::llround(1e9 * *duration_s) : max_time_ns,
-          .budget_bytes = std::llround(std::max(bytes / std::max(job.size, 1), std::min(bytes, least_share_bytes))),
-          .step_key = request.options.step ? recording::step_key(*request.options.step) : 0,
-          .warmup = request.options.warmup.value_or(1),
-          // Stacks and GPU counters are reported by operator, so they need every step's operators.
-          .full_detail = level == "full" || request.gpu.counters != "none" || (request.cpu.stacks && level.empty())};
+recording::Schedule::Terms terms_with_window(const RunRequest& request, const JobRank& job) {
+  const DetailRequest& detail = request.detail;
+  auto terms = terms_for(request, job.size);
+  const auto from_ns = recording::now_ns() + std::llround(1e9 * detail.delay_s.value_or(0));
+  if (detail.delay_s > 0) terms.from_ns = from_ns;
+  if (detail.duration_s) terms.until_ns = from_ns + detail.window_ns();
+  if (detail.is_paused) terms.from_ns = max_time_ns;
+  return terms;
 }
 
 }  // namespace
 
 RecordedRun::RecordedRun(const RunRequest& request)
     : request_(request),
-      counters_(plan_counters(request.cpu)),
+      counters_(request.detail.is_paused ? std::nullopt : plan_counters(request.cpu)),
       job_(job_rank_of(request)),
       folder_(request.folder, job_),
       cache_(cache_folder(folder_.path() / "cache")),
-      destination_{folder_.recording().string(), new_run_id(), terms_for(request, job_)},
-      file_(destination_, 0, 0) {}
+      destination_{folder_.recording().string(), wall_clock_ns(), terms_with_window(request, job_)},
+      file_(destination_) {}
 
 void RecordedRun::record() {
+  if (request_.detail.is_paused) measure_peaks_for_captures();
   store_run_facts();
-  has_start_on_disk_ = file_.error() == 0;
+  has_start_on_disk_ = file_.file().error() == 0;
   try {
     run_program();
   } catch (const Error&) {
     folder_.remove_run(destination_.run);
     throw;
   }
-  add_onnx_nodes();
+  file_.add_onnx_nodes();
   if (const auto failure = describe_failure(wait_status_); !failure.empty()) {
     store(Note{note_codes::program_failed,
                fmt::format("The program {}; only its finished steps are reported.", failure)});
   }
-  store(Fact{"ended", std::to_string(new_run_id())});
+  store(Fact{"ended", std::to_string(wall_clock_ns())});
   is_last_ = folder_.leave();
 }
 
@@ -118,13 +95,9 @@ void RecordedRun::store_run_facts() {
     store(Fact{"rank", std::to_string(job_.rank)});
     store(Fact{"ranks", std::to_string(job_.size)});
   }
-  store(Fact{"machine", peaks::machine()});
-  store(Fact{"layerprof", LAYERPROF_VERSION});
-  const auto topology = peaks::read_topology();
-  store(Fact{"cpus", std::to_string(topology.granted_cpus)});
-  if (!topology.caches.empty()) store(Fact{"cores", std::to_string(topology.caches.front().copies)});
-  if (counters_ && !request_.cpu.events.empty())
-    store(Fact{"events", fmt::format("{}", fmt::join(request_.cpu.events, ","))});
+  file_.store_machine();
+  if (counters_) file_.store_counters(request_.cpu);
+  store(Fact{"began", std::to_string(destination_.run)});
 }
 
 // Only the steps before the program starts can throw Error.
@@ -135,9 +108,12 @@ void RecordedRun::run_program() {
   if (request_.gpu.counters == cupti::sampled_counters) collectors.start_gpu_sampler();
   auto variables = variables_for(request_.options, request_.gpu);
   if (request_.preloads) variables.merge(preload_variables());
-  if (counters_) collectors.start_cpu_watcher(*counters_, request_.cpu);
+  if (counters_) collectors.start_cpu_watcher(*counters_, request_.cpu, perf::Target::new_program);
   variables.merge(collectors.variables());
-  const Child child(request_.command, variables, [&](pid_t program) { collectors.attach(program); });
+  const Child child(request_.command, variables, [&](pid_t program) {
+    store(Fact{"program", std::to_string(program)});
+    collectors.attach(program);
+  });
   folder_.remove_earlier_runs();
   wait_status_ = child.wait();
 
@@ -153,13 +129,18 @@ void RecordedRun::run_program() {
   for (const auto& note : losses) store(note);
 }
 
-void RecordedRun::add_onnx_nodes() {
-  try {
-    onnx::splice_sessions(destination_, [&](const Event& event) { store(event); });
-  } catch (const std::exception& error) {
-    store(Note{note_codes::session_nodes_lost,
-               fmt::format("ONNX Runtime's nodes could not be added to the recording: {}.", error.what())});
-  }
+// A capture cannot measure the peaks, because that would slow the job, so a paused job measures them before it starts.
+// The program's thread count is not known yet, and is usually among these. The ranks of a job would disturb each other.
+void RecordedRun::measure_peaks_for_captures() const {
+  const Options& options = request_.options;
+  if ((options.peak_flops && options.peak_bandwidth) || !job_.name.empty()) return;
+  const auto topology = peaks::read_topology();
+  std::set<int> thread_counts{1, topology.usable_cpus};
+  if (!topology.caches.empty())
+    thread_counts.insert(std::min<int>(topology.caches.front().copies, topology.usable_cpus));
+  const int chosen = std::atoi(variable("OMP_NUM_THREADS").c_str());
+  if (chosen > 0 && chosen <= topology.usable_cpus) thread_counts.insert(chosen);
+  peaks::obtain(cache_, thread_counts);
 }
 
 std::map<std::string, std::string> RecordedRun::variables_for(const Options& options, const GpuRequest& gpu) {
@@ -187,36 +168,14 @@ std::map<std::string, std::string> RecordedRun::variables_for(const Options& opt
   return variables;
 }
 
-void RecordedRun::store(const Event& event) {
-  recording::append_as_json(file_, event);
-  file_.flush();
-  if (file_.error() != 0) unsaved_.push_back(event);
-}
-
-// A full disk may have refused this launcher's last events. The report of this run still gets them.
-std::vector<recording::Launcher> RecordedRun::open_launchers() const {
-  auto launchers = recording::open_job(folder_.recording());
-  const auto own = std::ranges::find(launchers, destination_.run, &recording::Launcher::run);
-  if (unsaved_.empty() || own == launchers.end()) return launchers;
-  own->events = [saved = own->events, unsaved = unsaved_](const EventSink& sink) {
-    saved([&](const Event& event) {
-      if (const auto* note = std::get_if<Note>(&event); !note || note->code != note_codes::run_unfinished) sink(event);
-    });
-    std::ranges::for_each(unsaved, sink);
-  };
-  return launchers;
-}
-
 Profile RecordedRun::analyse() {
-  if (file_.error() == 0 || file_.error() == ENOENT) folder_.check_recording(file_.path(), destination_.run);
+  const recording::FileWriter& file = file_.file();
+  if (file.error() == 0 || file.error() == ENOENT) folder_.check_recording(file.path(), destination_.run);
   if (!has_start_on_disk_) {
     throw Error(fmt::format("cannot record in {}: {}; the program ran all the same", destination_.folder,
-                            std::strerror(file_.error())));
+                            std::strerror(file.error())));
   }
-  const auto analyse_with = [&](const peaks::Finder& find_peaks) {
-    return analyse_job(open_launchers(), {}, std::nullopt, std::nullopt, find_peaks);
-  };
-  return peaks::analyse_with_peaks(cache_, analyse_with, [&](const Event& event) { store(event); });
+  return analyse_recording(file_, cache_, true);
 }
 
 }  // namespace layerprof

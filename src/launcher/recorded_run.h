@@ -7,10 +7,9 @@
 #include <vector>
 
 #include "collectors/perf/counters.h"
-#include "collectors/recording/offline/reader.h"
-#include "collectors/recording/writer/file_writer.h"
 #include "layerprof/profile/profile.h"
 #include "src/base/requests.h"
+#include "src/launcher/launcher_file.h"
 #include "src/output/output_folder.h"
 
 namespace layerprof {
@@ -35,9 +34,8 @@ class RecordedRun {
  private:
   void store_run_facts();
   void run_program();
-  void add_onnx_nodes();
-  void store(const Event& event);
-  std::vector<recording::Launcher> open_launchers() const;
+  void measure_peaks_for_captures() const;
+  void store(const Event& event) { file_.store(event); }
   std::map<std::string, std::string> variables_for(const Options& options, const GpuRequest& gpu);
 
   RunRequest request_;
@@ -46,9 +44,8 @@ class RecordedRun {
   OutputFolder folder_;
   std::filesystem::path cache_;
   recording::Destination destination_;
-  recording::FileWriter file_;
+  LauncherFile file_;
   bool has_start_on_disk_ = false;
-  std::vector<Event> unsaved_;  // These events could not be written to file_.
   int wait_status_ = 0;
   bool is_last_ = true;
 };

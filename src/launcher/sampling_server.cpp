@@ -9,18 +9,14 @@
 
 #include "collectors/cupti/sampling_protocol.h"
 #include "collectors/gpu_sampler/sampler.h"
-#include "collectors/posix/descriptor.h"
+#include "collectors/posix/local_socket.h"
 #include "layerprof/base/error.h"
 
 namespace layerprof {
 namespace {
 
 // A request names libraries to load, so it is taken only from the user who could load them anyway.
-bool is_same_user(int connection) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
+bool is_same_user(int connection) { return peer_of(connection).uid == geteuid(); }
 
 bool serve(const recording::Destination& destination, int listener, int program_ended) {
   std::array<pollfd, 2> readable{{{listener, POLLIN}, {program_ended, POLLIN}}};

@@ -231,7 +231,7 @@ TEST_CASE("the levels of steps do not follow any period that a program may have"
   std::array<std::vector<Level>, 2> ranks;
   for (auto& levels : ranks) {
     StepHistory history{};
-    for (int step = 0; step < steps; ++step) levels.push_back(history.next_level());
+    for (int step = 0; step < steps; ++step) levels.push_back(history.next_level().level);
   }
   CHECK(ranks[0] == ranks[1]);
   for (const int period : {2, 3, 8, 10, 16, 32, 64}) {

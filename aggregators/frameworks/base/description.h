@@ -32,7 +32,7 @@ struct FrameworkNoteContext {
   const Model& model;
   const std::vector<Note>& run_notes;
   bool is_timing_only = false;  // Every step of the model was recorded without some or all of its layers.
-  bool has_delay = false;       // The user gave --delay.
+  bool has_late_start = false;  // Recording began some time after the program did.
 };
 
 struct Framework {

@@ -39,10 +39,11 @@ std::optional<Note> note_on_late_model(const FrameworkNoteContext& context) {
       has_note(context.run_notes, note_codes::session_nodes_lost))
     return std::nullopt;
   return Note{note_codes::steps_bare,
-              context.has_delay ? "The model has step times but no layers. ONNX Runtime profiles only the first runs "
-                                  "of a session, and those came before --delay."
-                                : "The model has step times but no layers, because it ran only after ONNX Runtime's "
-                                  "profile had ended. Run this input shape first."};
+              context.has_late_start
+                  ? "The model has step times but no layers. ONNX Runtime can profile only the first runs of a "
+                    "session, and those came before recording began. Run `layerprof model` on the model's file."
+                  : "The model has step times but no layers, because it ran only after ONNX Runtime's "
+                    "profile had ended. Run this input shape first."};
 }
 
 std::optional<Note> note_on_lost_nodes(const FrameworkNoteContext& context) {

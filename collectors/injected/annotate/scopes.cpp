@@ -33,7 +33,7 @@ void encode(Encoder& out, const layerprof_tensor* tensors, std::size_t count) {
 
 // Returns the calling thread's recorder, or null if nothing is being recorded. The first call starts the recording.
 ThreadRecorder* own_recorder() {
-  if (auto* recorder = ThreadRecorder::existing()) [[likely]] {
+  if (auto* recorder = ThreadRecorder::current()) [[likely]] {
     return recorder;
   }
   [[maybe_unused]] static const bool started = [] {

@@ -2,6 +2,7 @@
 // signatures that the shim uses.
 #include "collectors/injected/python/ref.h"
 
+#include "collectors/injected/extension/lifetime.h"
 #include "collectors/injected/extension/scopes.h"
 #include "collectors/injected/extension/serving.h"
 #include "collectors/injected/extension/sessions.h"
@@ -30,8 +31,7 @@ PyObject* write_pair(PyObject* /*module*/, PyObject* arguments) {
 
 PyObject* record_layers_of(PyObject* /*module*/, PyObject* /*positional*/, PyObject* keywords) {
   try {
-    LayerClasses::add(Ref::share(keywords));
-    record_layers(LayerClasses::all().front());
+    record_layers(LayerClasses::add(Ref::share(keywords)));
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
     return nullptr;
@@ -80,19 +80,11 @@ PyModuleDef definition{PyModuleDef_HEAD_INIT, "native", nullptr, -1, methods.dat
 
 PyMODINIT_FUNC PyInit_native() {
   using namespace layerprof;
-  try {
-    if (const auto destination = recording::Destination::from_environment()) {
-      recording::ThreadRecorder::start(*destination);
-      PyObject* module = PyModule_Create(&python::definition);
-      for (const auto add : {python::add_session_functions, python::add_scope_functions, python::add_compiler_functions,
-                             python::add_collective_functions, python::add_serving_functions}) {
-        if (!module || add(module) != 0) return nullptr;
-      }
-      return module;
-    }
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
+  PyObject* module = PyModule_Create(&python::definition);
+  for (const auto add :
+       {python::add_lifetime_functions, python::add_session_functions, python::add_scope_functions,
+        python::add_compiler_functions, python::add_collective_functions, python::add_serving_functions}) {
+    if (!module || add(module) != 0) return nullptr;
   }
-  PyErr_SetString(PyExc_ImportError, "this process was not started by layerprof");
-  return nullptr;
+  return module;
 }

@@ -5,6 +5,7 @@
 
 #include "collectors/injected/onnxruntime/session_log.h"
 #include "collectors/injected/python/guarded.h"
+#include "collectors/recording/writer/schedule.h"
 #include "layerprof/base/array_type.h"
 
 namespace layerprof::python {
@@ -30,9 +31,10 @@ auto without_gil(Action&& action) {
 PyObject* open_session(PyObject* /*module*/, PyObject* arguments) {
   PyObject* path = nullptr;
   PyObject* model = nullptr;
-  if (PyArg_ParseTuple(arguments, "SS", &path, &model) == 0) return nullptr;
-  Log log =
-      onnx::SessionLog::open(PyBytes_AsString(path), std::string_view(PyBytes_AsString(model), PyBytes_Size(model)));
+  int is_new = 1;
+  if (PyArg_ParseTuple(arguments, "SS|p", &path, &model, &is_new) == 0) return nullptr;
+  Log log = onnx::SessionLog::open(
+      PyBytes_AsString(path), {PyBytes_AsString(model), static_cast<std::size_t>(PyBytes_Size(model))}, is_new != 0);
   if (!log) return Py_BuildValue("NN", none(), none());
   const auto release = [](PyObject* capsule) { delete static_cast<Log*>(PyCapsule_GetPointer(capsule, nullptr)); };
   return Py_BuildValue("NN", PyCapsule_New(new Log(log), nullptr, release),
@@ -132,6 +134,7 @@ PyObject* run_session(PyObject* /*module*/, PyObject* arguments) {
   PyObject* feed = nullptr;
   if (PyArg_ParseTuple(arguments, "OOOOOO", &capsule, &session, &run, &positional, &keywords, &feed) == 0)
     return nullptr;
+  if (recording::Schedule::current().is_idle()) return PyObject_Call(run, positional, keywords);
   onnx::SessionLog& log = log_in(capsule);
   const auto input = inputs_in(feed);
   log.begin_run(&input, log.may_have_to_wait() ? without_gil([&] { return log.admit(); }) : log.admit(), input);

@@ -1,5 +1,5 @@
 // Collects CUPTI's activity records of finished kernels, copies and memsets, and writes them to the recording. A
-// process has at most one Activity, and never frees it.
+// process has at most one Activity at a time, and never frees it.
 #pragma once
 
 #include <array>

@@ -26,7 +26,7 @@ extern "C" {
 
 // The driver calls this from cuInit, after loading the library that CUDA_INJECTION64_PATH names.
 [[gnu::visibility("default")]] int InitializeInjection() {
-  call_safely(layerprof::cupti::start_tracing);
+  call_safely([] { layerprof::cupti::start_tracing(layerprof::recording::Destination::from_environment()); });
   return 1;
 }
 
@@ -45,9 +45,15 @@ void layerprof_end_step() {
 
 void layerprof_skip_step() { call_safely(layerprof::cupti::skip_step); }
 
-const std::atomic<int>* layerprof_watch_captures(void (*on_capture)()) {
+const layerprof::cupti::TracerState* layerprof_watch_captures(void (*on_capture)()) {
   return &layerprof::cupti::watch_captures(on_capture);
 }
+
+void layerprof_start_tracing(const char* const* variables) {
+  call_safely([&] { layerprof::cupti::start_tracing(layerprof::recording::Destination::from_variables(variables)); });
+}
+
+void layerprof_stop_tracing() { call_safely(layerprof::cupti::stop_tracing); }
 
 void layerprof_release_cupti() { call_safely(layerprof::cupti::release_tracing); }
 }

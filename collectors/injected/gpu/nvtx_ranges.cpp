@@ -126,8 +126,10 @@ void open(ThreadRanges& ranges, const void* domain, nvtxRangeId_t id, std::strin
       is_step ? schedule.takes(recording::now_ns()) : ranges.open.empty() || ranges.open.back().is_wanted;
   if (is_step && is_wanted) recording::Schedule::current().spend(recording::step_cost_bytes);
   // The step needs its counters and kernels until it ends, so the burst is extended by twice the last step's length.
-  if (is_step && is_wanted && !schedule.records_everything())
-    recording::Schedule::current().extend_burst(recording::now_ns() + 2 * ranges.last_step_ns);
+  if (is_step && is_wanted && !schedule.records_everything()) {
+    const auto time_ns = recording::now_ns();
+    recording::Schedule::current().extend_burst(time_ns, time_ns + 2 * ranges.last_step_ns);
+  }
   ranges.open.push_back({domain, id, std::move(name), 0, is_wanted, is_step});
   ranges.open.back().begin_ns = recording::now_ns();
 }

@@ -37,7 +37,10 @@ PauseController::ModelSteps* PauseController::find_model(std::uint64_t key) {
   for (std::size_t probe = 0; probe < max_probes; ++probe) {
     ModelSteps& model = models_[(key / 2 + probe) % models_.size()];
     std::uint64_t known = model.key;
-    if ((known == 0 && model.key.compare_exchange_strong(known, key)) || known == key) return &model;
+    if (!(known == 0 && model.key.compare_exchange_strong(known, key)) && known != key) continue;
+    // The report of a requested window has no earlier steps, so the first steps of each epoch are traced too.
+    if (const auto epoch = Schedule::epoch(); model.epoch.exchange(epoch) != epoch) model.traced_steps = 0;
+    return &model;
   }
   return nullptr;
 }
@@ -171,7 +174,7 @@ bool PauseController::is_in_replay_pause(std::int64_t time_ns, bool may_begin) {
   constexpr std::int64_t burst_replays = 128;
   constexpr std::int64_t min_burst_ns = 100'000'000;
   constexpr std::int64_t pause_factor = 15;
-  if (Schedule::current().terms().full_detail) return false;
+  if (Schedule::current().detail() == recording::DetailMode::full) return false;
   const auto burst_ns = time_ns - first_replay_ns_;
   // A replay pause ends early in two cases. If the replays have stopped, tracing costs little. If a graph has never
   // been traced, its skipped replays could not be attributed to any launch.
@@ -203,7 +206,7 @@ std::chrono::milliseconds PauseController::tick() {
     if (is_wanted) activity_.turn_on();
     if (!is_wanted && time_ns - paused_at_ns_ >= short_period_ns) activity_.try_to_turn_off();
   }
-  return Schedule::current().records_everything() ? long_period : short_period;
+  return Schedule::current().records_everything() || Schedule::current().is_idle() ? long_period : short_period;
 }
 
 void PauseController::pause() {
@@ -224,7 +227,8 @@ void PauseController::resume() {
 
 void PauseController::write_progress() {
   const std::scoped_lock guard(state_lock_);
-  if (!may_trace_) write_pause();
+  // A paused run may last for months, and its recording must not grow meanwhile.
+  if (!may_trace_ && !Schedule::current().is_idle()) write_pause();
 }
 
 void PauseController::write_pause() {

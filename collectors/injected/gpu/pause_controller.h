@@ -60,6 +60,7 @@ class PauseController {
 
   struct ModelSteps {
     std::atomic<std::uint64_t> key = 0;
+    std::atomic<std::uint64_t> epoch = 0;
     std::atomic<std::int64_t> traced_steps = 0;
   };
 

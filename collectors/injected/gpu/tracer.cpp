@@ -51,7 +51,8 @@ struct FrameworkStep {
 };
 thread_local FrameworkStep framework_step;
 
-std::atomic<int> open_captures = 0;
+TracerState shared_state;
+std::atomic<int>& open_captures = shared_state.open_captures;
 std::atomic<void (*)()> capture_handler = nullptr;
 thread_local std::optional<std::int64_t> spent_before_capture_bytes;
 
@@ -82,16 +83,16 @@ class Tracer {
     if (!is_tracing_) unsubscribe();
   }
 
-  // `handing_over` is true if another profiler needs CUPTI. It is false at exit, when the driver may be partly shut
-  // down and it is safest to stay subscribed.
-  void stop(bool handing_over) {
+  // At exit the driver may be partly shut down, so it is safest to stay subscribed to CUPTI.
+  enum class StopCause : std::uint8_t { exit, other_profiler, end_of_recording };
+  void stop(StopCause cause) {
     const std::scoped_lock guard(lifetime_lock_);
     const bool was_on = is_tracing_.exchange(false);
-    if (was_on && handing_over) note_hand_over();
+    if (was_on && cause == StopCause::other_profiler) note_hand_over();
     if (!end_timer() || !subscriber_ || cupti_failed_) return log_.flush();
     if (counters_) counters_->finish();
     log_.attempt("The last GPU work was not recorded.", [&] { activity_.stop(); });
-    if (handing_over) unsubscribe();
+    if (cause != StopCause::exit) unsubscribe();
     log_.flush();
   }
 
@@ -341,36 +342,42 @@ class Tracer {
   TimerThread timer_;
 };
 
-// The Tracer is never freed, because CUPTI may call it while the process exits. A forked child cannot use CUDA, so it
+// A Tracer is never freed, because CUPTI may call it while the process exits. A forked child cannot use CUDA, so it
 // clears this pointer.
 std::atomic<Tracer*> process_tracer = nullptr;
 std::atomic<bool> released = false;
 
 }  // namespace
 
-void start_tracing() {
-  static std::atomic<bool> started = false;
-  const auto destination = recording::Destination::from_environment();
-  if (!destination || started.exchange(true)) return;
+void start_tracing(const std::optional<recording::Destination>& destination) {
+  if (!destination || shared_state.has_started.exchange(true)) return;
   GpuRecorder::start(*destination);
   auto* tracer = new Tracer(*destination);
   if (released) return tracer->note_hand_over();
   tracer->start();
   process_tracer = tracer;
+  static std::atomic<bool> has_handlers = false;
+  if (has_handlers.exchange(true)) return;
   pthread_atfork(nullptr, nullptr, [] { process_tracer = nullptr; });
   std::atexit([] {
-    if (Tracer* running = process_tracer) running->stop(false);
+    if (Tracer* running = process_tracer) running->stop(Tracer::StopCause::exit);
   });
 }
 
-const std::atomic<int>& watch_captures(void (*on_capture)()) {
+void stop_tracing() {
+  if (Tracer* tracer = process_tracer.exchange(nullptr)) tracer->stop(Tracer::StopCause::end_of_recording);
+  open_captures = 0;
+  released = shared_state.has_started = false;
+}
+
+const TracerState& watch_captures(void (*on_capture)()) {
   capture_handler = on_capture;
-  return open_captures;
+  return shared_state;
 }
 
 void release_tracing() {
   released = true;
-  if (Tracer* tracer = process_tracer) tracer->stop(true);
+  if (Tracer* tracer = process_tracer) tracer->stop(Tracer::StopCause::other_profiler);
 }
 
 void begin_step(StepSource source, std::uint64_t key, std::uint64_t size_class) {

@@ -3,19 +3,25 @@
 // throw nothing except std::bad_alloc.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <optional>
 
+#include "collectors/cupti/interface.h"
 #include "collectors/cupti/step_source.h"
+#include "collectors/recording/writer/destination.h"
 
 namespace layerprof::cupti {
 
-// The driver calls this from inside cuInit.
-void start_tracing();
-// Returns the number of CUDA graphs that are being captured. A thread that has begun a capture calls `on_capture`.
-const std::atomic<int>& watch_captures(void (*on_capture)());
+// The driver calls this from inside cuInit, unless layerprof joins a running process. It does nothing without a
+// destination, or if tracing has started already.
+void start_tracing(const std::optional<recording::Destination>& destination);
+// Undoes start_tracing(), after recording the work that is still queued.
+void stop_tracing();
+// A thread that has begun to capture a CUDA graph calls `on_capture`.
+const TracerState& watch_captures(void (*on_capture)());
 
-// Hands CUPTI over to the program's own profiler. If tracing has not started yet, it never will.
+// Hands CUPTI over to the program's own profiler. If tracing has not started yet, it will not start before the next
+// stop_tracing().
 void release_tracing();
 
 // Call these around each step, so that the right steps are traced and counted. They do nothing unless tracing is on.

@@ -50,10 +50,12 @@ std::optional<std::string> make_profile_folder(const fs::path& folder) {
 
 }  // namespace
 
-std::shared_ptr<SessionLog> SessionLog::open(const std::string& path, std::string_view bytes) {
+std::shared_ptr<SessionLog> SessionLog::open(const std::string& path, std::string_view bytes, bool is_new) {
   static std::atomic<int> opened;
-  const auto destination = recording::Destination::from_environment();
-  if (!destination || !ThreadRecorder::current()) return nullptr;
+  static std::atomic<const recording::Destination*> counted_destination;
+  if (!ThreadRecorder::current()) return nullptr;
+  const auto* destination = recording::Destination::current();
+  if (counted_destination.exchange(destination) != destination) opened = 0;
   auto log = std::make_shared<SessionLog>();
   // The time serves as the session's id. It is unique enough across processes, and stays valid in a forked child.
   Span span{.name = path.empty() ? std::string(session_type) : model_name(path),
@@ -62,7 +64,9 @@ std::shared_ptr<SessionLog> SessionLog::open(const std::string& path, std::strin
   const fs::path folder =
       fs::path(destination->folder) /
       (std::to_string(destination->run) + '-' + std::to_string(span.instance) + std::string(session_files::extension));
-  if (++opened > max_profiled_sessions) {
+  if (!is_new || destination->terms.is_paused()) {
+    // ONNX Runtime can profile only a session's first runs. The analysis says so in a note.
+  } else if (++opened > max_profiled_sessions) {
     note(note_codes::session_not_profiled,
          "A process created more than 64 ONNX Runtime sessions. The later sessions have step times but no layers.");
   } else if (const auto failure = make_profile_folder(folder)) {

@@ -24,8 +24,9 @@ inline constexpr std::size_t max_described_inputs = 8;
 
 class SessionLog {
  public:
-  // The model is the file at `path`, or `bytes` if the path is empty. Returns null if nothing is being recorded.
-  static std::shared_ptr<SessionLog> open(const std::string& path, std::string_view bytes);
+  // The model is the file at `path`, or `bytes` if the path is empty. Returns null if nothing is being recorded. A
+  // session that is not new was created before layerprof started, and can only be timed.
+  static std::shared_ptr<SessionLog> open(const std::string& path, std::string_view bytes, bool is_new = true);
 
   // Returns false for a session whose runs are only timed.
   bool wants_profile() const { return !folder_.empty(); }

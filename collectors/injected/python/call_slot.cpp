@@ -24,14 +24,14 @@ CallSlot::CallSlot(const Ref& base_class, ternaryfunc replacement)
   }
 }
 
-void CallSlot::hook_with_subclasses(const Ref& type) const {
+void CallSlot::replace_in_subclasses(const Ref& type, ternaryfunc from, ternaryfunc to) {
   static const Name subclasses_of("__subclasses__");
   const Ref metaclass = Ref::share(reinterpret_cast<PyObject*>(&PyType_Type));
   std::unordered_set<PyObject*> seen;
   for (std::vector<Ref> pending{type}; !pending.empty();) {
     const Ref next = std::move(pending.back());
     pending.pop_back();
-    if (slot_of(next) == original_) slot_of(next) = replacement_;
+    if (slot_of(next) == from) slot_of(next) = to;
     const Ref subclasses = metaclass.call_method(subclasses_of, next.get());
     for (Py_ssize_t i = 0; subclasses && i < PyList_Size(subclasses.get()); ++i) {
       PyObject* subclass = PyList_GetItem(subclasses.get(), i);

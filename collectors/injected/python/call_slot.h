@@ -16,7 +16,8 @@ class CallSlot {
   // Throws std::runtime_error if this Python lays classes out in an unknown way.
   CallSlot(const Ref& base_class, ternaryfunc replacement);
 
-  void hook_with_subclasses(const Ref& type) const;
+  void hook_with_subclasses(const Ref& type) const { replace_in_subclasses(type, original_, replacement_); }
+  void unhook_with_subclasses(const Ref& type) const { replace_in_subclasses(type, replacement_, original_); }
   bool is_hooked(const Ref& type) const;
 
   PyObject* call_original(PyObject* self, PyObject* positional, PyObject* keywords) const {
@@ -24,6 +25,8 @@ class CallSlot {
   }
 
  private:
+  static void replace_in_subclasses(const Ref& type, ternaryfunc from, ternaryfunc to);
+
   ternaryfunc original_;
   ternaryfunc replacement_;
 };

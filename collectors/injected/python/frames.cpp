@@ -1,6 +1,7 @@
 #include "collectors/injected/python/frames.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <string_view>
 
@@ -93,7 +94,41 @@ PyObject* forward_trace_call(PyObject* capsule, PyObject* arguments) {
   return Py_None;
 }
 
+// This holds each marked frame until it is freed, by its address. The map is never freed.
+auto& marked_frames = *new std::map<std::uint64_t, OwnCalls>;
+
+std::uint64_t address_of(const Ref& frame) { return reinterpret_cast<std::uintptr_t>(frame.get()); }
+
+void mark_frames_of_layers(Ref frame, OwnCalls mark) {
+  static const Name function_name("co_name");
+  static const std::array calls{Name("forward"), Name("__call__"), Name("_call_impl"), Name("_wrapped_call_impl")};
+  for (; !frame.is_none(); frame = caller_of(frame)) {
+    const Ref code = code_of(frame);
+    const Ref function = code.field(function_name);
+    const bool is_call = std::ranges::any_of(calls, [&](const Name& name) { return name == function.get(); });
+    if (!is_call || is_resumable(code) || !module_of(frame)) continue;
+    const auto forget = [](std::uint64_t address, bool /*late*/) { marked_frames.erase(address); };
+    if (marked_frames.contains(address_of(frame)) || watch_frame_exit(frame, address_of(frame), forget))
+      marked_frames[address_of(frame)] = mark;
+  }
+}
+
 }  // namespace
+
+const void* calling_code() {
+  PyFrameObject* frame = PyEval_GetFrame();
+  return frame ? Ref::take(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame))).get() : nullptr;
+}
+
+void mark_running_calls(OwnCalls own_calls) {
+  const Ref frames = Ref::share(PySys_GetObject("_current_frames")).call();
+  const Ref own = current_frame();
+  frames.for_each_item([&](const Ref& /*thread*/, const Ref& frame) {
+    mark_frames_of_layers(frame, frame.get() == own.get() ? own_calls : OwnCalls::muted);
+  });
+}
+
+bool has_marked_calls() { return !marked_frames.empty(); }
 
 CallStack inspect_stack() {
   static const Name function_name("co_name");
@@ -103,7 +138,11 @@ CallStack inspect_stack() {
   for (Ref frame = current_frame(); !frame.is_none(); frame = caller_of(frame)) {
     const Ref code = code_of(frame);
     const Ref function = code.field(function_name);
-    if (is_tracer(code, function.get())) return {.tracing = true};
+    if (is_tracer(code, function.get())) return {.is_muted = true};
+    if (const auto mark = marked_frames.find(address_of(frame)); mark != marked_frames.end()) {
+      if (mark->second == OwnCalls::muted) return {.is_muted = true};
+      break;
+    }
     if (function.get() == forward && !is_resumable(code)) forwards.push_back(frame);
     stack.frames.push_back(frame);
   }

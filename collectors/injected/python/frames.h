@@ -13,12 +13,23 @@ namespace layerprof::python {
 
 struct CallStack {
   std::vector<Ref> frames;  // The outermost frame comes first.
-  bool tracing = false;     // A tracer, such as fx or Dynamo, is running the model to capture its graph.
-  Ref forward_frame;        // The outermost forward() of a module, if there is one.
+  // A tracer, such as fx or Dynamo, is running the model to capture its graph, or the model's call began unseen.
+  bool is_muted = false;
+  Ref forward_frame;  // The outermost forward() of a module, if there is one.
   Ref forward_module;
 };
 
 CallStack inspect_stack();
+
+// Returns the code of the innermost Python function. The pointer may only be compared.
+const void* calling_code();
+
+// A call of a layer that is running when recording starts would be taken for a short step, or its inner layers for
+// models of their own. So inspect_stack() says that the rest of such a call is muted. On the calling thread, the
+// running calls can be hidden from inspect_stack() instead, which makes the next layers that they call outermost.
+enum class OwnCalls : std::uint8_t { muted, hidden };
+void mark_running_calls(OwnCalls own_calls);
+bool has_marked_calls();
 
 // Returns the module whose method is running in `frame`, or an empty Ref.
 Ref module_of(const Ref& frame);

@@ -14,7 +14,7 @@ std::deque<LayerClasses>& known_frameworks() {
 
 }  // namespace
 
-void LayerClasses::add(const Ref& description) {
+const LayerClasses& LayerClasses::add(const Ref& description) {
   const auto value = [&](const char* key) { return Ref::share(PyDict_GetItemString(description.get(), key)); };
   LayerClasses framework{.layer_class = value("layer_class"),
                          .children = value("children"),
@@ -27,13 +27,15 @@ void LayerClasses::add(const Ref& description) {
   classes.push_back(framework.layer_class);
   for (const Ref& tensor : value("tensors").elements()) {
     auto fields = tensor.elements();
-    fields.resize(4);
-    framework.tensors.push_back({fields[0], fields[1], fields[2], fields[3]});
+    fields.resize(5);
+    framework.tensors.push_back({fields[0], fields[1], fields[2], fields[3], fields[4]});
     classes.push_back(fields[0]);
   }
   if (!framework.children || !std::ranges::all_of(classes, [](auto& each) { return each && PyType_Check(each.get()); }))
     throw std::runtime_error("its classes are not those that layerprof knows");
-  known_frameworks().push_front(std::move(framework));
+  const auto known = std::ranges::find(all(), framework.layer_class.get(),
+                                       [](const LayerClasses& each) { return each.layer_class.get(); });
+  return known == all().end() ? known_frameworks().emplace_front(std::move(framework)) : *known;
 }
 
 const std::deque<LayerClasses>& LayerClasses::all() { return known_frameworks(); }
@@ -59,6 +61,20 @@ Ref LayerClasses::child(const Ref& layer, const Ref& name) const {
     for_each_child(layer,
                    [&](const Ref& its_name, const Ref& each) { found = its_name.get() == name.get() ? each : found; });
   return found;
+}
+
+Ref LayerClasses::first_parameter(const Ref& layer) const {
+  for (const Ref& attribute : parameters) {
+    const Ref items = layer.field(attribute.get());
+    PyObject* first = nullptr;
+    if (Py_ssize_t position = 0; items && PyDict_Check(items.get())) {
+      PyDict_Next(items.get(), &position, nullptr, &first);
+    } else if (items && PyList_Check(items.get()) && PyList_Size(items.get()) > 0) {
+      first = PyList_GetItem(items.get(), 0);
+    }
+    if (first) return Ref::share(first);
+  }
+  return {};
 }
 
 bool LayerClasses::shows_parameters(const Ref& layer) const {

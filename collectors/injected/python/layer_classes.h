@@ -15,6 +15,7 @@ struct TensorClass {
   Ref shape;
   Ref dtype;
   Ref strides;
+  Ref parameter_type;  // a subclass of `type` that changes nothing about a tensor, or empty
 };
 
 struct LayerClasses {
@@ -29,9 +30,9 @@ struct LayerClasses {
   Ref unobserved;
   bool has_operators = false;  // The framework runs PyTorch's operators, which the probe can record.
 
-  // Registers a framework, from a dict whose keys are the names of the fields above. Throws std::runtime_error if the
-  // classes are not valid.
-  static void add(const Ref& description);
+  // Registers a framework, from a dict whose keys are the names of the fields above. A framework that is known already
+  // keeps its description. Throws std::runtime_error if the classes are not valid.
+  static const LayerClasses& add(const Ref& description);
   static const std::deque<LayerClasses>& all();
   // Returns the framework of `layer`, or null if the object is not a layer. The framework that was registered last
   // wins, because a Keras layer may also be a PyTorch module.
@@ -49,6 +50,8 @@ struct LayerClasses {
   void for_each_parameter(const Ref& layer, Visit&& visit) const {
     for (const Ref& attribute : parameters) for_each_in(layer.field(attribute.get()), visit);
   }
+  // Returns an empty Ref if the layer itself has no parameter.
+  Ref first_parameter(const Ref& layer) const;
   Ref child(const Ref& layer, const Ref& name) const;
   // Returns whether Python can see the layer's parameters. A TorchScript module keeps them in C++.
   bool shows_parameters(const Ref& layer) const;

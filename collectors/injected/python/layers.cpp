@@ -11,7 +11,9 @@
 #include "collectors/injected/python/call_slot.h"
 #include "collectors/injected/python/frames.h"
 #include "collectors/injected/python/gpu.h"
+#include "collectors/injected/python/known_callers.h"
 #include "collectors/injected/python/module_site.h"
+#include "collectors/injected/python/pausing.h"
 #include "layerprof/events/note_codes.h"
 
 namespace layerprof::python {
@@ -28,6 +30,10 @@ struct Hooks {
   std::uint64_t last_serial = 0;
   // The sites of compiled functions, by code object and name.
   std::map<std::pair<const void*, std::string>, std::shared_ptr<ModuleSite>> functions;
+  KnownCallers callers;
+  bool is_installed = true;
+  // This is the thread that last began a timing-only step, until that step ends. Its inner calls return at once.
+  const void* muted_thread = nullptr;
   int outermost_calls = 0;  // The number of outermost calls that are running in all threads. The GIL guards it.
 };
 
@@ -66,7 +72,11 @@ struct CallArguments {
   Ref input = find_input(framework, positional, keywords);
 
   // A fake input has a shape but no data, so a call with it computes nothing.
-  bool is_fake() const { return input && (framework.is_symbol(input) || input.type_name() == "FakeTensor"); }
+  bool is_fake() const {
+    if (!input || reinterpret_cast<PyObject*>(Py_TYPE(input.get())) == framework.tensors.front().type.get())
+      return false;
+    return framework.is_symbol(input) || input.type_name() == "FakeTensor";
+  }
 };
 
 // These fields are copied into recording::StepTraits, which documents them.
@@ -74,6 +84,7 @@ struct CallTimes {
   std::int64_t entered_ns = 0;
   const void* callee = nullptr;
   std::int64_t baseline_begin_ns = 0;
+  std::optional<std::uint64_t> operator_mode;
 };
 
 // Call this when a step has begun. A capture needs the whole step, and a skipped step needs no GPU tracing.
@@ -91,10 +102,10 @@ void begin_outermost(ThreadRecorder& recorder, const void* token, ModuleSite& si
   if (times.baseline_begin_ns == 0) begin_gpu_step(site.encoded_span(), inputs.bytes());
   // Only an operator can reveal that a directly called forward() raised. So operators stay on while the thread is in
   // the forward() itself, and a forward() without child modules is always fully recorded.
-  recorder.begin_step(
-      token, site.encoded_span(), inputs.bytes(),
-      {&site, site.mode(), hash_arguments(framework, positional, keywords), framework.has_operators,
-       is_forward && site.is_leaf(), !is_forward, times.entered_ns, times.callee, times.baseline_begin_ns});
+  recorder.begin_step(token, site.encoded_span(), inputs.bytes(),
+                      {&site, site.mode(), times.operator_mode, hash_arguments(framework, positional, keywords),
+                       framework.has_operators, is_forward && site.is_leaf(), !is_forward, times.entered_ns,
+                       times.callee, times.baseline_begin_ns});
   coordinate_with_gpu_tracer(recorder);
   state.wants_outputs =
       !recorder.muted() && recorder.stage() == StageKind::running && site.wants_outputs(inputs.bytes());
@@ -158,12 +169,12 @@ void end_stale_forward(const ThreadRecorder& recorder) {
 
 // Inspects and returns the stack of a call outside all layers. If a forward() is on the stack, this opens its layer.
 CallStack inspect_outer_call(ThreadRecorder& recorder, std::int64_t entered_ns) {
-  CallStack stack = inspect_stack();
-  if (stack.tracing) return stack;
+  CallStack stack = follow_schedule() ? CallStack{.is_muted = true} : inspect_stack();
+  if (stack.is_muted) return stack;
   for (const LayerClasses& framework : LayerClasses::all()) {
     if (!hooks->slot.is_hooked(framework.layer_class)) hook_class(framework.layer_class);
   }
-  stack.tracing = stack.forward_frame && !begin_forward(recorder, stack, entered_ns);
+  stack.is_muted = stack.forward_frame && !begin_forward(recorder, stack, entered_ns);
   return stack;
 }
 
@@ -171,20 +182,30 @@ ModuleSite* open_site(const ThreadRecorder& recorder) {
   return static_cast<ModuleSite*>(const_cast<void*>(recorder.innermost_layer()));
 }
 
+// Returns the site of a call outside all layers. The result is null if the call is not recorded, or if it turns out to
+// be inside a forward() that was called directly.
+std::shared_ptr<ModuleSite> find_outermost_site(ThreadRecorder& recorder, const Ref& module, const Caller& caller,
+                                                std::int64_t entered_ns) {
+  if (auto known = has_marked_calls() ? nullptr : hooks->callers.find(caller, module)) return known;
+  const CallStack stack = inspect_outer_call(recorder, entered_ns);
+  auto site = stack.is_muted || recorder.innermost_layer() ? nullptr : site_of_outermost(stack, module);
+  hooks->callers.learn(caller, site);
+  return site;
+}
+
 // Returns the layer's site, or null if the call is not recorded, as when a tracer makes it.
 std::shared_ptr<ModuleSite> begin_layer(ThreadRecorder& recorder, const Ref& module, PyObject* positional,
                                         PyObject* keywords, std::int64_t entered_ns) {
   end_stale_forward(recorder);
   if (!recorder.innermost_layer()) {
-    const CallStack stack = inspect_outer_call(recorder, entered_ns);
-    if (stack.tracing) return nullptr;
-    if (!recorder.innermost_layer()) {
-      const CallArguments arguments{*LayerClasses::of(module), Ref::share(positional), Ref::share(keywords)};
-      if (arguments.is_fake()) return nullptr;
-      auto site = site_of_outermost(stack, module);
-      begin_outermost(recorder, site.get(), *site, arguments, {entered_ns, module.get()});
-      return site;
-    }
+    const CallArguments arguments{*LayerClasses::of(module), Ref::share(positional), Ref::share(keywords)};
+    if (arguments.is_fake()) return nullptr;
+    const Caller caller{module.get(), calling_code(), recording::DetailSelector::operator_mode(),
+                        recording::Schedule::epoch()};
+    auto site = find_outermost_site(recorder, module, caller, entered_ns);
+    if (site)
+      begin_outermost(recorder, site.get(), *site, arguments, {entered_ns, module.get(), 0, caller.operator_mode});
+    if (site || !recorder.innermost_layer()) return site;
   }
   if (recorder.muted()) return nullptr;  // The call is inside a forward() that is a timing-only step.
   auto site = open_site(recorder)->callee(module);
@@ -223,12 +244,24 @@ void end_layer(ThreadRecorder& recorder, ThreadRecorder::Token token, bool outer
 void record_baseline(ThreadRecorder& recorder, const Ref& module, PyObject* positional, PyObject* keywords,
                      std::pair<std::int64_t, std::int64_t> times_ns, bool raised) {
   const CallStack stack = inspect_stack();
-  if (stack.tracing || stack.forward_frame) return;
+  if (stack.is_muted || stack.forward_frame) return;
   const CallArguments arguments{*LayerClasses::of(module), Ref::share(positional), Ref::share(keywords)};
   if (arguments.is_fake()) return;
   const auto site = site_of_outermost(stack, module);
-  begin_outermost(recorder, site.get(), *site, arguments, {.baseline_begin_ns = times_ns.first});
+  begin_outermost(recorder, site.get(), *site, arguments,
+                  {.entered_ns = times_ns.first, .baseline_begin_ns = times_ns.first});
   recorder.end(site.get(), times_ns.second, std::nullopt, raised);
+}
+
+// On a GPU, the capture of a CUDA graph may end the muting in the middle of the call.
+PyObject* call_outermost(PyObject* module, PyObject* positional, PyObject* keywords, bool is_muted) {
+  const void* thread = __builtin_thread_pointer();
+  if (is_muted && !is_tracing_gpu()) hooks->muted_thread = thread;
+  ++hooks->outermost_calls;
+  PyObject* result = hooks->slot.call_original(module, positional, keywords);
+  --hooks->outermost_calls;
+  if (hooks->muted_thread == thread) hooks->muted_thread = nullptr;
+  return result;
 }
 
 // Runs the call as a baseline step (see DetailSelector), with as little of the profiler's code before it as possible.
@@ -236,11 +269,9 @@ void record_baseline(ThreadRecorder& recorder, const Ref& module, PyObject* posi
                                              PyObject* keywords) {
   run_hook(recorder, [&] { recorder.mute(module); });
   recording::DetailSelector::turn_operators_off();
-  ++hooks->outermost_calls;
   const auto begin_ns = recording::now_ns();
-  PyObject* result = hooks->slot.call_original(module, positional, keywords);
+  PyObject* result = call_outermost(module, positional, keywords, true);
   const auto end_ns = recording::now_ns();
-  --hooks->outermost_calls;
   recording::DetailSelector::turn_operators_on();
   if (ThreadRecorder::existing() != &recorder) return result;  // The call forked, or recording has stopped.
   PyObject* type = nullptr;
@@ -267,9 +298,8 @@ void record_baseline(ThreadRecorder& recorder, const Ref& module, PyObject* posi
   });
   const bool is_in_forward = may_be_in_forward && state.forward_site;
   if (is_in_forward) recorder->pause_operators();
-  hooks->outermost_calls += outermost ? 1 : 0;
-  PyObject* result = hooks->slot.call_original(module, positional, keywords);
-  hooks->outermost_calls -= outermost ? 1 : 0;
+  PyObject* result = outermost ? call_outermost(module, positional, keywords, recorder->muted() && !is_in_forward)
+                               : hooks->slot.call_original(module, positional, keywords);
   // The recorder is looked up again, because the call may have forked.
   recorder = ThreadRecorder::existing();
   if (recorder) {
@@ -291,20 +321,26 @@ bool needs_no_layer(ThreadRecorder& recorder, PyObject* module) {
   return is_own;
 }
 
-// This is the hook in the call slot of every layer class.
-PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
+[[gnu::noinline]] PyObject* call_while_recording(PyObject* module, PyObject* positional, PyObject* keywords) {
   // A call that may begin a step reads the clock on entry, to measure the hook's overhead. If it is certain to be an
   // outermost call, the clock is read first, because a new thread's first use of its thread-local variables is slow.
   std::int64_t entered_ns = hooks->outermost_calls == 0 ? recording::now_ns() : 0;
   auto* recorder = ThreadRecorder::existing();
-  if (entered_ns == 0 && !(recorder && (recorder->innermost_layer() || recorder->muted())))
-    entered_ns = recording::now_ns();
-  recorder = state.busy || recording_failed ? nullptr : recorder ? recorder : ThreadRecorder::current();
+  const bool is_inner = recorder && (recorder->innermost_layer() || recorder->muted());
+  if (entered_ns == 0 && !is_inner) entered_ns = recording::now_ns();
+  recorder = state.busy || recording_failed ? nullptr : is_inner ? recorder : ThreadRecorder::current();
   if (recorder && is_capturing()) run_hook(*recorder, [&] { recorder->record_rest_in_full(); });
   if (!recorder || needs_no_layer(*recorder, module)) return hooks->slot.call_original(module, positional, keywords);
   if (recorder->takes_baseline_of(module) && !is_capturing())
     return call_as_baseline(*recorder, module, positional, keywords);
   return call_as_layer(recorder, module, positional, keywords, entered_ns);
+}
+
+// This is the hook in the call slot of every layer class.
+PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
+  if (hooks->muted_thread == __builtin_thread_pointer() || follow_schedule())
+    return hooks->slot.call_original(module, positional, keywords);
+  return call_while_recording(module, positional, keywords);
 }
 
 // This reads only the interpreter's and this thread's own state, so it does not need the GIL.
@@ -317,12 +353,24 @@ bool is_only_thread(PyThreadState* thread) {
 // Every class whose `__call__` is written in Python has the same function in its slot, so one hook serves all
 // frameworks.
 void record_layers(const LayerClasses& framework) {
-  if (!hooks) hooks = new Hooks{CallSlot(framework.layer_class, call_module)};
+  if (!hooks) {
+    hooks = new Hooks{CallSlot(framework.layer_class, call_module)};
+    // A thread of the child may get the address of a thread that the fork left behind.
+    pthread_atfork(nullptr, nullptr, [] { hooks->muted_thread = nullptr; });
+  }
+  hooks->is_installed = true;
+  recording_failed = false;
   hook_class(framework.layer_class);
 }
 
+void unhook_layers() {
+  if (!hooks) return;
+  hooks->is_installed = false;
+  for (const LayerClasses& framework : LayerClasses::all()) hooks->slot.unhook_with_subclasses(framework.layer_class);
+}
+
 void hook_class(const Ref& type) {
-  if (hooks) hooks->slot.hook_with_subclasses(type);
+  if (hooks && hooks->is_installed) hooks->slot.hook_with_subclasses(type);
 }
 
 void hook_class_of(const Ref& module) {
@@ -336,9 +384,10 @@ void begin_compiled_step(ThreadRecorder& recorder, const void* token) {
   static const Name wrapped("fn");
   static const Name code("__code__");
   static const Name name("__name__");
-  if (!hooks || recording_failed || state.busy) return;
+  if (!hooks || recording_failed || state.busy || follow_schedule()) return;
   const auto entered_ns = recording::now_ns();
   run_hook(recorder, [&] {
+    if (has_marked_calls() && inspect_stack().is_muted) return recorder.mute(token);
     // The current frame is Dynamo's wrapper, which has the same arguments as the compiled function.
     const Ref wrapper = Ref::share(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
     const Ref function = enclosed_variable(wrapper, wrapped);
@@ -360,7 +409,7 @@ void begin_compiled_step(ThreadRecorder& recorder, const void* token) {
 std::shared_ptr<ModuleSite> begin_model_layer(ThreadRecorder& recorder, const void* token, const Ref& model,
                                               const Batch& batch, std::int64_t entered_ns, bool& is_gpu_step) {
   std::shared_ptr<ModuleSite> site;
-  if (!hooks || recording_failed || state.busy) return site;
+  if (!hooks || recording_failed || state.busy || follow_schedule()) return site;
   run_hook(recorder, [&] {
     end_stale_forward(recorder);
     if (recorder.muted()) return;
@@ -411,7 +460,7 @@ bool notice_operator(ThreadRecorder& recorder) {
   if (!PyErr_Occurred()) {
     run_hook(recorder, [&] {
       end_stale_forward(recorder);
-      tracing = !recorder.innermost_layer() && inspect_outer_call(recorder, recording::now_ns()).tracing;
+      tracing = !recorder.innermost_layer() && inspect_outer_call(recorder, recording::now_ns()).is_muted;
     });
   }
   PyGILState_Release(gil);

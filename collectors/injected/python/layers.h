@@ -12,6 +12,8 @@ class ModuleSite;
 
 // Hooks the framework's base class of layers, and its existing subclasses.
 void record_layers(const LayerClasses& framework);
+// Takes the hook out of every class, until record_layers() is called again. Calls that are running still end.
+void unhook_layers();
 // Hooks a class that is new, or whose `__call__` has been assigned.
 void hook_class(const Ref& type);
 // Hooks the class of `module` if the shim has missed it. The shim misses a class below an `__init_subclass__` that does

@@ -12,6 +12,9 @@ namespace {
 // torch.compile wraps a module in an OptimizedModule, which holds it under this name. Paths omit the wrapper.
 constexpr std::string_view wrapped_attribute = "_orig_mod";
 
+// The cache is never freed, because Python has shut down by the time that static destructors run.
+SiteCache& roots = *new SiteCache;
+
 Ref child_of(const Ref& module, const Ref& name) {
   const LayerClasses* framework = LayerClasses::of(module);
   return framework ? framework->child(module, name) : Ref();
@@ -75,12 +78,12 @@ ModuleSite::ModuleSite(const Ref& module, Span span) : weak_module_(module.weak(
 }
 
 std::shared_ptr<ModuleSite> ModuleSite::of_root(const Ref& module) {
-  // The cache is never freed, because Python has shut down by the time that static destructors run.
-  static SiteCache& roots = *new SiteCache;
   if (auto known = roots.find(module)) return known;
   const auto type = class_name(module);
   return roots.add(module, std::shared_ptr<ModuleSite>(new ModuleSite(module, {.name = type, .type = type})));
 }
+
+void ModuleSite::forget_roots() { std::exchange(roots, {}); }
 
 std::shared_ptr<ModuleSite> ModuleSite::of_function(const std::string& name) {
   return std::shared_ptr<ModuleSite>(new ModuleSite({}, {.name = name, .type = "function", .compiled = true}));
@@ -137,6 +140,8 @@ bool ModuleSite::wants_outputs(std::string_view encoded_input) {
   // Two calls are described, because the first may fail or be a warm-up that takes a different path.
   constexpr int described_calls = 2;
   constexpr std::size_t described_inputs = 256;
+  if (const auto epoch = recording::Schedule::epoch(); std::exchange(outputs_epoch_, epoch) != epoch)
+    calls_by_input_.clear();
   const auto key = std::hash<std::string_view>()(encoded_input);
   if (calls_by_input_.size() >= described_inputs && !calls_by_input_.contains(key)) return false;
   int& calls = calls_by_input_[key];
@@ -157,14 +162,10 @@ std::string ModuleSite::encode_part(const std::string& relative_path, const std:
 std::uint64_t ModuleSite::mode() const {
   static const Name training("training");
   static const Name fields("__dict__");
-  const Ref holder = weak_parameter_holder_.call();
+  const Ref holder = Ref::share(const_cast<PyObject*>(weak_parameter_holder_.referent()));
   const LayerClasses* framework = LayerClasses::of(holder);
   if (!framework) return 0;
-  std::optional<DType> dtype;
-  framework->for_each_parameter(holder, [&](const Ref& /*name*/, const Ref& parameter) {
-    if (!dtype) dtype = dtype_of(*framework, parameter);
-  });
-  return 2 * static_cast<std::uint64_t>(dtype.value_or(DType::unknown)) +
+  return 2 * static_cast<std::uint64_t>(dtype_of(*framework, framework->first_parameter(holder))) +
          (holder.field(fields).item(training).get() == Py_True ? 1 : 0);
 }
 

@@ -42,6 +42,9 @@ class ModuleSite : public std::enable_shared_from_this<ModuleSite> {
   // Returns the site of a module that has no known parent.
   static std::shared_ptr<ModuleSite> of_root(const Ref& module);
 
+  // Makes of_root() describe each module anew.
+  static void forget_roots();
+
   // Creates the site of a compiled function, which has no module.
   static std::shared_ptr<ModuleSite> of_function(const std::string& name);
 
@@ -73,7 +76,8 @@ class ModuleSite : public std::enable_shared_from_this<ModuleSite> {
   // Returns a value that changes when the model is cast to another data type or put into training mode.
   std::uint64_t mode() const;
 
-  // Returns true for the first few calls with each input. Only those calls have their layers' outputs recorded.
+  // Returns true for the first few calls with each input in an epoch. Only those calls have their layers' outputs
+  // recorded.
   bool wants_outputs(std::string_view encoded_input);
 
  private:
@@ -99,6 +103,7 @@ class ModuleSite : public std::enable_shared_from_this<ModuleSite> {
   std::unordered_map<PyObject*, Holder> holders_;  // The parent of each inner module, on its shortest path.
   std::unordered_set<void*> unheld_types_;         // The classes of callees that were not found in the module.
   std::unordered_map<std::size_t, int> calls_by_input_;
+  std::uint64_t outputs_epoch_ = 0;  // the Schedule::epoch() that `calls_by_input_` is of
   std::map<std::pair<std::string, std::string>, std::shared_ptr<ModuleSite>> parts_;  // by name and type
   bool is_part_ = false;
 };

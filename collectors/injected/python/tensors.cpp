@@ -26,6 +26,34 @@ class Unobserved {
   Ref context_;
 };
 
+bool (*view_of_impl)(const void*, recording::TensorView*) = nullptr;
+
+// Returns which word of a tensor's Python object points to its TensorImpl, or 0 if none of the first words does. That
+// differs between versions of torch.
+std::size_t find_impl_word(const LayerClasses& framework, const Ref& tensor) {
+  static const Name address_name("_cdata");
+  constexpr std::size_t header_words = sizeof(PyObject) / sizeof(void*);
+  const Unobserved unobserved(framework);
+  const auto address = tensor.field(address_name).integer();
+  for (const std::size_t word : {header_words, header_words + 1}) {
+    if (reinterpret_cast<const std::intptr_t*>(tensor.get())[word] == address) return word;
+  }
+  return 0;
+}
+
+// Only PyTorch's description of its tensors has strides. A subclass may override what Python sees of a tensor.
+std::optional<recording::TensorView> plain_view_of(const LayerClasses& framework, const TensorClass& type,
+                                                   const Ref& tensor) {
+  const auto* own_type = reinterpret_cast<PyObject*>(Py_TYPE(tensor.get()));
+  if (!view_of_impl || type.strides.is_none() || (own_type != type.type.get() && own_type != type.parameter_type.get()))
+    return std::nullopt;
+  static std::optional<std::size_t> word;
+  if (!word) word = find_impl_word(framework, tensor);
+  const void* impl = *word == 0 ? nullptr : reinterpret_cast<const void* const*>(tensor.get())[*word];
+  recording::TensorView view;
+  return impl && view_of_impl(impl, &view) ? std::optional(view) : std::nullopt;
+}
+
 Ref search(const LayerClasses& framework, PyObject* object, int& budget);
 
 template <auto size_of, auto item_of>
@@ -91,6 +119,11 @@ void add_to_hash(const LayerClasses& framework, const Ref& object, std::uint64_t
   if (!object || --budget < 0) return;
   PyObject* given = object.get();
   if (const TensorClass* type = framework.class_of(object)) {
+    if (const auto view = plain_view_of(framework, *type, object)) {
+      std::for_each_n(view->sizes, view->rank, add);
+      return;
+    }
+    const Unobserved unobserved(framework);
     std::ranges::for_each(to_sizes(type->shape.call(object)).value_or(Shape{}), add);
   } else if (PyTuple_Check(given) || PyList_Check(given)) {
     const bool is_list = PyList_Check(given);
@@ -111,8 +144,9 @@ void add_to_hash(const LayerClasses& framework, const Ref& object, std::uint64_t
 
 }  // namespace
 
+void view_plain_tensors(bool (*view)(const void* tensor, recording::TensorView* view)) { view_of_impl = view; }
+
 std::uint64_t hash_arguments(const LayerClasses& framework, const Ref& positional, const Ref& keywords) {
-  const Unobserved unobserved(framework);
   std::uint64_t hash = 0;
   for (const Ref* arguments : {&positional, &keywords}) {
     // The hash is computed on every step, so it covers only the first few objects.
@@ -142,6 +176,10 @@ Ref find_input(const LayerClasses& framework, const Ref& positional, const Ref& 
 void encode_tensor(const LayerClasses& framework, const Ref& tensor, recording::Encoder& out) {
   const TensorClass* type = framework.class_of(tensor);
   if (!type) return;
+  if (const auto view = plain_view_of(framework, *type, tensor)) {
+    out.tensor(view->dtype, view->device, Storage::strided, {view->sizes, view->rank}, {view->strides, view->rank});
+    return;
+  }
   const Unobserved unobserved(framework);
   const auto shape = to_sizes(type->shape.call(tensor));
   auto strides = to_sizes(type->strides.call(tensor)).value_or(Shape{});
@@ -152,8 +190,10 @@ void encode_tensor(const LayerClasses& framework, const Ref& tensor, recording::
 
 DType dtype_of(const LayerClasses& framework, const Ref& tensor) {
   const TensorClass* type = framework.class_of(tensor);
+  if (!type) return DType::unknown;
+  if (const auto view = plain_view_of(framework, *type, tensor)) return view->dtype;
   const Unobserved unobserved(framework);
-  return type ? dtype_in(framework, *type, tensor) : DType::unknown;
+  return dtype_in(framework, *type, tensor);
 }
 
 std::optional<ParameterCount> count_values(const LayerClasses& framework, const Ref& tensor) {

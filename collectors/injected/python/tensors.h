@@ -8,6 +8,10 @@
 
 namespace layerprof::python {
 
+// Lets the functions below read a plain torch.Tensor or Parameter directly, which is several times faster. `view` is
+// ProbeSwitch::view.
+void view_plain_tensors(bool (*view)(const void* tensor, recording::TensorView* view));
+
 // Returns the first tensor or symbolic tensor in `object`, searching nested lists, tuples and dicts.
 Ref find_tensor(const LayerClasses& framework, const Ref& object);
 // Returns the input that identifies a call. That is the first positional tensor, or else the tensor of a well-known

@@ -10,7 +10,9 @@ _here = os.path.dirname(os.path.abspath(__file__))
 try:
     # The extension uses CPython's stable ABI, which free-threaded builds do not have.
     if sys.version_info[:2] >= (3, 9) and sys.implementation.name == "cpython" and "t" not in sys.abiflags:
-        import _layerprof  # noqa: F401
+        import _layerprof
+
+        _layerprof.start_from_environment()
 except ImportError:
     pass  # The program must continue. The report will say that no Python was seen.
 

@@ -7,6 +7,7 @@
 #include "collectors/injected/python/guarded.h"
 #include "collectors/injected/python/layers.h"
 #include "collectors/injected/python/module_site.h"
+#include "collectors/injected/python/pausing.h"
 #include "collectors/injected/torch/operators.h"
 #include "collectors/posix/clock.h"
 #include "collectors/recording/writer/thread_recorder.h"
@@ -125,6 +126,7 @@ void close_parts(GraphRun& run, ThreadRecorder& recorder, std::size_t kept, bool
 
 // Returns the innermost open layer if the thread's layers are being recorded, and otherwise null.
 const ModuleSite* recorded_site() {
+  if (follow_schedule()) return nullptr;
   auto* recorder = ThreadRecorder::existing();
   if (recorder && is_capturing()) recorder->record_rest_in_full();
   return recorder && !recorder->muted() ? innermost_site(*recorder) : nullptr;

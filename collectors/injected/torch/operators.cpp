@@ -1,5 +1,6 @@
 #include "collectors/injected/python/gpu.h"
 #include "collectors/injected/python/layers.h"
+#include "collectors/injected/python/pausing.h"
 
 #include "collectors/injected/torch/operators.h"
 
@@ -7,8 +8,8 @@
 
 #include <atomic>
 #include <cerrno>
+#include <map>
 #include <new>
-#include <set>
 #include <stdexcept>
 
 #include "collectors/injected/torch/probe_host.h"
@@ -22,12 +23,31 @@ using recording::ThreadRecorder;
 
 std::atomic<bool> recording_operators = false;
 
-// The ids of the compiled regions that are recorded as operators. The GIL guards the set, and it is never freed.
-auto& shown_regions = *new std::set<std::string, std::less<>>;
+const ProbeSwitch* probe_switch = nullptr;
+std::atomic<bool> are_operators_paused = false;
+
+// Says for the id of each compiled region whether it is recorded as an operator. The GIL guards the map, and it is
+// never freed.
+auto& shown_regions = *new std::map<std::string, bool, std::less<>>;
+bool shows_unknown_regions = false;
+
 // torch.get_num_threads() is not used, because it would set up the thread pools earlier than the program does.
 int (*openmp_threads)() = nullptr;
 
 Settings current_settings() { return {openmp_threads ? openmp_threads() : 0, recording_operators}; }
+
+// The callback for ranges stays while operators are paused. It lets a program that calls no module notice a window.
+void observe_as_scheduled() {
+  are_operators_paused = python::may_pause_hooks();
+  probe_switch->observe(!recording_operators   ? Observed::nothing
+                        : are_operators_paused ? Observed::ranges
+                                               : Observed::operators);
+}
+
+bool is_region_shown(std::string_view id) {
+  const auto known = shown_regions.find(id);
+  return known == shown_regions.end() ? shows_unknown_regions : known->second;
+}
 
 template <typename Action>
 void with_recorder(Action&& action) {
@@ -89,15 +109,17 @@ std::string_view compile_id_in(std::string_view region) {
   if (role == Role::compiled_region) {
     // Python's frame evaluation opens the region, so the GIL is held.
     if (!recorder.innermost_layer()) python::begin_compiled_step(recorder, layer_token(token));
-    if (!shown_regions.contains(compile_id_in(name))) return false;
+    if (!is_region_shown(compile_id_in(name))) return false;
   }
   return role == Role::range || recorder.records_operators();
 }
 
 bool admit(const void* token, const char* name, Role role, bool (*in_worker)()) {
   if (!recording_operators.load(std::memory_order_relaxed)) return false;
+  const bool is_paused = python::may_pause_hooks();
+  if (is_paused != are_operators_paused.load(std::memory_order_relaxed)) observe_as_scheduled();
   // Worker threads get no recorder, because the work that an operator hands to them is part of that operator.
-  if (!ThreadRecorder::existing() && (in_worker() || !ThreadRecorder::current())) return false;
+  if (is_paused || (!ThreadRecorder::existing() && in_worker()) || !ThreadRecorder::current()) return false;
   bool admitted = false;
   with_recorder([&](ThreadRecorder& recorder) {
     if (recorder.stage() == StageKind::capture && python::is_capturing()) recorder.record_rest_in_full();
@@ -173,24 +195,37 @@ void watch_threads(const char* torch_library) {
 }
 
 void record_operators(const char* probe_library) {
-  void* probe = dlopen(probe_library, RTLD_NOW | RTLD_LOCAL);
-  void* start = probe ? dlsym(probe, start_probe_symbol) : nullptr;
-  if (!start) throw std::runtime_error(std::string("the probe did not load: ") + dlerror());
-  recording_operators = true;
-  static const ProbeSwitch* operators = reinterpret_cast<StartProbe>(start)(&host);
+  if (!probe_switch) {
+    void* probe = dlopen(probe_library, RTLD_NOW | RTLD_LOCAL);
+    void* start = probe ? dlsym(probe, start_probe_symbol) : nullptr;
+    if (!start) throw std::runtime_error(std::string("the probe did not load: ") + dlerror());
+    probe_switch = reinterpret_cast<StartProbe>(start)(&host);
+  }
   static const recording::OperatorSwitch with_threads{
-      operators->turn_off, operators->turn_on, [] { return 31 * operators->mode() + current_settings().threads; }};
+      probe_switch->turn_off, probe_switch->turn_on,
+      [] { return 31 * probe_switch->mode() + current_settings().threads; }, observe_as_scheduled};
   recording::DetailSelector::use(&with_threads);
+  python::view_plain_tensors(probe_switch->view);
+  recording_operators = true;
+  observe_as_scheduled();
 }
 
-// An id is erased first, because ids restart when the compiler is reset. The empty id stands for every region of a
-// torch before 2.6.
-void show_compiled_region(const std::string& id, bool is_shown) {
-  shown_regions.erase(id);
-  if (is_shown) shown_regions.insert({id, ""});
+void stop_operators() {
+  recording_operators = false;
+  if (probe_switch) observe_as_scheduled();
 }
+
+// A later call for an id replaces an earlier call, because ids restart when the compiler is reset. The empty id stands
+// for every region of a torch before 2.6.
+void show_compiled_region(const std::string& id, bool is_shown) {
+  shown_regions[id] = is_shown;
+  shown_regions[""] |= is_shown || shows_unknown_regions;
+}
+
+void show_unknown_compiled_regions() { shows_unknown_regions = true; }
 
 void begin_wait(const void* token) {
+  if (python::may_pause_hooks()) return;
   with_recorder([&](ThreadRecorder& recorder) {
     if (recorder.innermost_layer()) return open_collective_range(recorder, token, true);
     recording::Encoder span;

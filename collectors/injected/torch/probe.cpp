@@ -166,9 +166,10 @@ void set_callbacks(bool on) {
 
 // Turns the thread's callbacks off, but only if the probe's callback is the only one.
 void turn_off() {
+  if (at::hasThreadLocalCallbacks()) return;
   for (const auto scope : {at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}) {
     const auto active = at::getStepCallbacksUnlessEmpty(scope);
-    if (!active || active->callbacks_.size() != 1 || at::hasThreadLocalCallbacks()) return;
+    if (!active || active->callbacks_.size() != 1 || active->callbacks_.front().start_ != on_begin) return;
   }
   set_callbacks(false);
 }
@@ -190,13 +191,20 @@ std::uint64_t mode() {
 // is not used, because torch.profiler assumes that whatever it finds there is its own state.
 class RecordingAllocator final : public c10::Allocator {
  public:
-  static void install() {
-    wrapped = c10::GetCPUAllocator();
-    wrapped_release = wrapped->raw_deleter();
-    if (wrapped_release) c10::SetCPUAllocator(new RecordingAllocator);
+  // An allocator that the program has set in the meantime is left in its place. The recording allocator is never freed,
+  // because tensors keep a pointer to it.
+  static void set_installed(bool is_installed) {
+    static RecordingAllocator* const recording = [] {
+      wrapped = c10::GetCPUAllocator();
+      wrapped_release = wrapped->raw_deleter();
+      return new RecordingAllocator;
+    }();
+    if (wrapped_release && c10::GetCPUAllocator() == (is_installed ? wrapped : recording))
+      c10::SetCPUAllocator(is_installed ? recording : wrapped);
   }
 
   c10::DataPtr allocate(std::size_t bytes) override {
+    if (is_turned_off) return wrapped->allocate(bytes);
     c10::DataPtr data = wrapped->allocate(bytes);
     if (data && !probe_is_allocating && data.compare_exchange_deleter(wrapped_release, release)) {
       host->allocation(data.get_context(), bytes);
@@ -218,6 +226,33 @@ class RecordingAllocator final : public c10::Allocator {
   static inline c10::DeleterFnPtr wrapped_release = nullptr;
 };
 
+// Each thread works on its own copy of PyTorch's list of callbacks, so the list may change while operators run.
+void observe(Observed observed) {
+  static at::CallbackHandle handle = 0;
+  static Observed before = Observed::nothing;
+  const std::scoped_lock guard(switch_lock);
+  if (observed == before) return;
+  if (std::exchange(before, observed) != Observed::nothing) at::removeCallback(handle);
+  RecordingAllocator::set_installed(observed == Observed::operators);
+  if (observed == Observed::nothing) return;
+  auto callback = at::RecordFunctionCallback(on_begin, on_end).needsInputs(true).needsOutputs(true);
+  handle = at::addGlobalCallback(observed == Observed::ranges
+                                     ? callback.scopes({at::RecordScope::USER_SCOPE})
+                                     : callback.scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}));
+}
+
+bool view(const void* tensor, recording::TensorView* view) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet special({Key::Python, Key::Sparse, Key::SparseCsr, Key::NestedTensor, Key::MkldnnCPU,
+                                         Key::FuncTorchBatched, Key::FuncTorchGradWrapper, Key::Functionalize});
+  const auto& impl = *static_cast<const c10::TensorImpl*>(tensor);
+  const Device device = TensorFields::device_of(impl);
+  if (impl.key_set().has_any(special) || impl.has_symbolic_sizes_strides() || device == Device::other) return false;
+  const auto& sizes = TensorFields::sizes(impl);
+  *view = {dtype_of(impl.dtype()), device, sizes.size(), sizes.sizes_data(), sizes.strides_data()};
+  return true;
+}
+
 }  // namespace
 }  // namespace layerprof::pytorch
 
@@ -231,15 +266,6 @@ extern "C" __attribute__((visibility("default"))) const layerprof::pytorch::Prob
     turn_on();
   };
   pthread_atfork([] { switch_lock.lock(); }, [] { switch_lock.unlock(); }, in_child);
-  try {
-    at::addGlobalCallback(at::RecordFunctionCallback(on_begin, on_end)
-                              .needsInputs(true)
-                              .needsOutputs(true)
-                              .scopes({at::RecordScope::FUNCTION, at::RecordScope::USER_SCOPE}));
-    RecordingAllocator::install();
-  } catch (const std::exception& error) {
-    host->fail(error.what());
-  }
-  static constexpr ProbeSwitch operators{turn_off, turn_on, mode};
+  static constexpr ProbeSwitch operators{turn_off, turn_on, mode, observe, view};
   return &operators;
 }

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "collectors/recording/format/encoder.h"
+
 namespace layerprof::pytorch {
 
 enum class Role : std::uint8_t {
@@ -35,14 +37,21 @@ struct ProbeHost {
   void (*fail)(const char* cause);
 };
 
-// The probe's functions that the extension calls. recording::OperatorSwitch documents them.
+// Says which of the probe's callbacks PyTorch has. A later value includes the earlier ones.
+enum class Observed : std::uint8_t { nothing, ranges, operators };
+
+// The probe's functions that the extension calls. recording::OperatorSwitch documents the first three.
 struct ProbeSwitch {
   void (*turn_off)();
   void (*turn_on)();
   std::uint64_t (*mode)();
+  // This acts on all threads. The probe starts by observing nothing.
+  void (*observe)(Observed observed);
+  // `tensor` is a c10::TensorImpl. Returns false unless it is a plain, strided tensor.
+  bool (*view)(const void* tensor, recording::TensorView* view);
 };
 
-// The probe exports only this function.
+// The probe exports only this function, which must be called once.
 using StartProbe = const ProbeSwitch* (*)(const ProbeHost*);
 inline constexpr const char* start_probe_symbol = "layerprof_start_probe";
 

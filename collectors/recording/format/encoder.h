@@ -34,6 +34,15 @@ inline std::uint64_t zigzag(std::int64_t value) {
   return value < 0 ? ~doubled : doubled;
 }
 
+// Points at the sizes of a framework's plain, strided tensor. It is valid until that tensor changes.
+struct TensorView {
+  DType dtype = DType::unknown;
+  Device device = Device::other;
+  std::size_t rank = 0;
+  const std::int64_t* sizes = nullptr;
+  const std::int64_t* strides = nullptr;
+};
+
 class Encoder {
  public:
   using Sizes = std::span<const std::int64_t>;

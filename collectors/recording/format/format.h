@@ -47,6 +47,10 @@ inline constexpr int truncated_errno = ENODATA;    // Another process truncated 
 // counts in place.
 inline constexpr std::int32_t skip_counts_tid = -1;
 struct SkipCount {
+  // From version 7, this bit in `kind` marks steps outside the run's own window. They count only in the report of the
+  // window that `layerprof capture` requested.
+  static constexpr std::uint64_t only_requested = std::uint64_t{1} << 62U;
+
   std::uint64_t kind = 0;
   std::uint64_t steps = 0;
   std::uint64_t total_ns = 0;

@@ -20,6 +20,8 @@ namespace {
 // Each save takes some tens of microseconds of CPU time. The period is also how much of a run is lost if the program
 // and all of layerprof's processes are killed together.
 constexpr int save_period_ms = 50;
+// An idle run records only the start-up of its engines.
+constexpr int idle_save_period_ms = 500;
 
 // Under strict overcommit accounting, the kernel may refuse a page of shared memory when it is first touched, which
 // raises SIGBUS. The memory must then be allocated in advance.
@@ -64,7 +66,8 @@ BufferServer::BufferServer(Destination destination, Descriptor memory, Descripto
       listener_(std::move(listener)),
       mapping_(&buffers),
       buffers_(buffers),
-      password_(random_text()) {
+      password_(random_text()),
+      windows_(destination_.run, buffers.schedule) {
   random_text().copy(buffers_.signature.data(), buffers_.signature.size());
 }
 
@@ -76,16 +79,37 @@ void BufferServer::serve(int run_ended) {
   // With relative paths, the records follow a folder that is moved, and never go into another folder that takes its
   // name.
   if (fchdir(folder_.get()) == 0) destination_.folder = ".";
-  std::array<pollfd, 2> readable{{{run_ended, POLLIN}, {listener_->get(), POLLIN}}};
-  while (readable[0].revents == 0) {
-    poll(readable.data(), readable.size(), save_period_ms);
+  for (bool has_run_ended = false; !has_run_ended;) {
+    std::vector<pollfd> readable{{run_ended, POLLIN}, {listener_->get(), POLLIN}};
+    windows_.add_descriptors(readable);
+    poll(readable.data(), readable.size(), buffers_.schedule.is_idle() ? idle_save_period_ms : save_period_ms);
+    has_run_ended = readable[0].revents != 0;
     if (readable[1].revents != 0) answer_requests();
+    windows_.serve();
     save();
+    remove_released_files();
   }
   buffers_.is_closed = true;
   // From here on requests are refused, so that no process waits for an answer that will never come.
   shutdown(listener_->get(), SHUT_RD);
   answer_requests();
+  if (buffers_.schedule.is_stopped()) free_memory();
+}
+
+// A process that goes on after its recording keeps the buffers mapped, because a thread may still be about to write.
+void BufferServer::free_memory() {
+  if (!accounts_memory_strictly()) madvise(buffers_.data.data(), sizeof buffers_.data, MADV_REMOVE);
+}
+
+void BufferServer::remove_released_files() {
+  const auto oldest_needed = windows_.oldest_needed_window();
+  std::erase_if(temporary_files_, [&](const auto& entry) {
+    const auto& [window, path] = entry.second;
+    if (window >= oldest_needed) return false;
+    unlink(path.c_str());
+    if (const auto open = files_.find(entry.first); open != files_.end()) open->second.is_removed = true;
+    return true;
+  });
 }
 
 void BufferServer::answer_requests() {
@@ -172,9 +196,11 @@ void BufferServer::save_file(std::span<const Piece> pieces) {
   const std::uint64_t offset = file.end;
   std::string bytes;
   bool is_finished = false;
+  std::uint32_t window = UINT32_MAX;
   for (const Piece& piece : pieces) {
     // A gap means that the writer moved on while the chunks were being read. The next save sees the missing records.
     if (piece.begin > file.end) break;
+    window = std::min(window, buffers_.chunks[piece.index].window.load());
     if (piece.end > file.end) {
       bytes.append(buffers_.data[piece.index].data() + (file.end - piece.begin), piece.end - file.end);
       file.end = piece.end;
@@ -185,12 +211,17 @@ void BufferServer::save_file(std::span<const Piece> pieces) {
     buffers_.states[piece.index].store(Chunk::State::free, std::memory_order_release);
   }
   if (!bytes.empty() && bytes != file.counts) write(file, offset, bytes);
+  if (window == 0) {
+    temporary_files_.erase(entry->first);
+  } else if (window != UINT32_MAX && !file.is_removed && !file.disk.path().empty()) {
+    temporary_files_.try_emplace(entry->first, window, file.disk.path());
+  }
   if (tid == skip_counts_tid) file.counts = std::move(bytes);
   if (is_finished) files_.erase(entry);
 }
 
 void BufferServer::write(SavedFile& file, std::uint64_t offset, std::string_view bytes) {
-  const int error = file.has_failed ? 0 : file.disk.write(offset, bytes, file.committed);
+  const int error = file.has_failed || file.is_removed ? 0 : file.disk.write(offset, bytes, file.committed);
   if (error == 0) return;
   file.has_failed = true;
   buffers_.report_loss(error);

@@ -1,5 +1,5 @@
 // Creates the SharedBuffers of a run, hands them to the program's processes, and saves the records in them to the
-// recording's files.
+// recording's files. It also serves the requests for windows, and removes a paused run's files after each window.
 //
 // The server runs beside the program with the launcher's permissions, and trusts nothing in the buffers. It owns the
 // shared memory and the socket, and one thread at a time may use it.
@@ -12,6 +12,7 @@
 #include <string>
 
 #include "collectors/posix/descriptor.h"
+#include "collectors/recording/offline/window_requests.h"
 #include "collectors/recording/writer/disk_file.h"
 #include "collectors/recording/writer/shared_buffers.h"
 
@@ -22,9 +23,12 @@ class BufferServer {
   // Returns null if the system refuses the memory or the socket. Each process then writes its own files.
   static std::unique_ptr<BufferServer> create(const Destination& destination);
 
-  // After forking a process to run serve(), the parent must close its copy of the socket. Otherwise late requests would
-  // wait for an answer instead of being refused.
-  void close_socket() { listener_.reset(); }
+  // After forking a process to run serve(), the parent must close its copies of the sockets. Otherwise late requests
+  // would wait for an answer instead of being refused.
+  void close_sockets() {
+    listener_.reset();
+    windows_.close_socket();
+  }
 
   SharedBuffers& buffers() const { return buffers_; }
   // Returns the secret that a process must pass to request_buffers().
@@ -53,6 +57,7 @@ class BufferServer {
     std::uint64_t committed = sizeof(FileHeader);
     std::string counts;  // the latest contents of a file of skip counts
     bool has_failed = false;
+    bool is_removed = false;
   };
 
   BufferServer(Destination destination, Descriptor memory, Descriptor listener, SharedBuffers& buffers);
@@ -62,6 +67,8 @@ class BufferServer {
   void save_file(std::span<const Piece> pieces);
   void write(SavedFile& file, std::uint64_t offset, std::string_view bytes);
   void answer_requests();
+  void remove_released_files();
+  void free_memory();
 
   Destination destination_;
   Descriptor folder_;
@@ -72,6 +79,9 @@ class BufferServer {
   std::string password_;
   ProcessIdentity identity_ = ProcessIdentity::current();
   std::map<std::uint64_t, SavedFile> files_;  // by Chunk::file
+  WindowServer windows_;
+  // These files have a Chunk::window. The key is Chunk::file, and the value is that window and the file's path.
+  std::map<std::uint64_t, std::pair<std::uint32_t, std::string>> temporary_files_;
   std::int64_t saves_ = 0;
   bool has_saved_loss_ = false;
 };

@@ -404,6 +404,7 @@ void describe(Io& io, Detail& detail) {
   io.optional("arguments", detail.arguments);
   io.optional("follows_gap", detail.follows_gap);
   io.optional("profiler_ns", detail.profiler_ns);
+  io.optional("layers_period", detail.layers_period);
 }
 
 template <typename Io>

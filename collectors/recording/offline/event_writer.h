@@ -20,6 +20,8 @@ class EventWriter {
   void begin(std::int64_t time_ns, const Span& span, const Values* inputs);
   void end(std::int64_t time_ns, const Values* outputs, bool failed = false);
 
+  void change_thread(int tid) { file_.change_thread(tid); }
+
   // Flushes all events so far, and returns the file.
   const FileWriter& file() {
     file_.flush();

@@ -21,11 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct RecordingFile {
-  fs::path path;
-  FileHeader header;
-};
-
 // Splits a file into records, and verifies the check byte of each.
 class RecordStream {
  public:
@@ -72,31 +67,14 @@ Note damage_note(const fs::path& path, std::string_view cause) {
                       path.filename().string(), cause)};
 }
 
-void read_skip_counts(const RecordingFile& file, const EventSink& sink) {
-  std::ifstream in(file.path, std::ios::binary);
-  in.seekg(sizeof(FileHeader));
-  for (auto offset = sizeof(FileHeader); offset < file.header.length; offset += sizeof(SkipCount)) {
-    std::array<SkipCount, sizeof(PendingRequests) / sizeof(SkipCount)> counts;
-    const SkipCount& count = counts.front();
-    in.read(reinterpret_cast<char*>(counts.data()), sizeof count);
-    const bool is_requests = count.kind == PendingRequests::marker;
-    if (is_requests) {
-      in.read(reinterpret_cast<char*>(&counts[1]), sizeof counts - sizeof count);
-      offset += sizeof counts - sizeof count;
-    }
-    if (!in || (!is_requests && std::max(count.steps, count.total_ns) > max_time_ns))
-      return sink(damage_note(file.path, "a count is cut short or out of range"));
-    if (is_requests) {
-      if (const auto request = latest_request_in(std::bit_cast<PendingRequests>(counts))) sink(*request);
-    } else if (count.steps > 0) {
-      sink(Skipped{count.kind, 0, static_cast<std::int64_t>(count.steps), static_cast<std::int64_t>(count.total_ns)});
-    }
-  }
-}
-
 // `serial` counts the Thread events so far. It tells apart threads to which the system gave the same id.
 void read_events(const RecordingFile& file, const EventSink& sink, std::int64_t& serial) {
-  if (file.header.tid == skip_counts_tid && file.header.version >= 6) return read_skip_counts(file, sink);
+  if (file.header.tid == skip_counts_tid && file.header.version >= 6) {
+    return read_skip_counts(file, [&](const Event& event) {
+      const auto* skipped = std::get_if<Skipped>(&event);
+      if (!skipped || (skipped->kind & SkipCount::only_requested) == 0) sink(event);
+    });
+  }
   std::optional<RecordStream> records;
   RecordDecoder decoder;
   for (;;) {
@@ -176,7 +154,7 @@ FolderContents list_recording_files(const fs::path& folder) {
         throw Error(fmt::format("{}: {}", entry.path().string(), UnknownVersion(header->version).what()));
       }
       contents.files.push_back({entry.path(), *header});
-    } else if (!was_never_written(entry.path())) {
+    } else if (!was_never_written(entry.path()) && fs::exists(entry.path())) {
       contents.unreadable.push_back(entry.path());
     }
   }
@@ -212,6 +190,28 @@ std::optional<FileHeader> read_header(const fs::path& file) {
   std::ifstream in(file, std::ios::binary);
   if (!in.read(reinterpret_cast<char*>(&header), sizeof header) || header.signature != magic) return std::nullopt;
   return header;
+}
+
+void read_skip_counts(const RecordingFile& file, const EventSink& sink) {
+  std::ifstream in(file.path, std::ios::binary);
+  in.seekg(sizeof(FileHeader));
+  for (auto offset = sizeof(FileHeader); offset < file.header.length; offset += sizeof(SkipCount)) {
+    std::array<SkipCount, sizeof(PendingRequests) / sizeof(SkipCount)> counts;
+    const SkipCount& count = counts.front();
+    in.read(reinterpret_cast<char*>(counts.data()), sizeof count);
+    const bool is_requests = count.kind == PendingRequests::marker;
+    if (is_requests) {
+      in.read(reinterpret_cast<char*>(&counts[1]), sizeof counts - sizeof count);
+      offset += sizeof counts - sizeof count;
+    }
+    if (!in || (!is_requests && std::max(count.steps, count.total_ns) > max_time_ns))
+      return sink(damage_note(file.path, "a count is cut short or out of range"));
+    if (is_requests) {
+      if (const auto request = latest_request_in(std::bit_cast<PendingRequests>(counts))) sink(*request);
+    } else if (count.steps > 0) {
+      sink(Skipped{count.kind, 0, static_cast<std::int64_t>(count.steps), static_cast<std::int64_t>(count.total_ns)});
+    }
+  }
 }
 
 void read_file_events(const fs::path& file, const FileHeader& header, const EventSink& sink) {
@@ -250,9 +250,17 @@ std::vector<Launcher> launchers_in(const fs::path& folder) {
     read_file_events(entry.path(), *header, [&](const Event& event) {
       if (const auto* fact = std::get_if<Fact>(&event)) launcher.facts[fact->key] = fact->value;
       if (const auto* peaks = std::get_if<Peaks>(&event)) launcher.peaks.push_back(*peaks);
+      if (const auto* options = std::get_if<Options>(&event)) launcher.options = *options;
+      if (const auto* note = std::get_if<Note>(&event)) launcher.notes.push_back(*note);
     });
   }
   return launchers;
+}
+
+std::vector<RecordingFile> files_of_run(const fs::path& folder, std::uint64_t run) {
+  auto files = list_recording_files(folder).files;
+  std::erase_if(files, [&](const RecordingFile& file) { return file.header.run != run; });
+  return files;
 }
 
 EventSource open_recording(const fs::path& folder) { return open_job(folder).front().events; }

@@ -14,6 +14,14 @@
 
 namespace layerprof::recording {
 
+struct RecordingFile {
+  std::filesystem::path path;
+  FileHeader header;
+};
+
+// Throws Error if a file in the folder is from a newer layerprof.
+std::vector<RecordingFile> files_of_run(const std::filesystem::path& folder, std::uint64_t run);
+
 // Returns nothing unless the file starts with the header of a recording.
 std::optional<FileHeader> read_header(const std::filesystem::path& file);
 
@@ -21,14 +29,19 @@ std::optional<FileHeader> read_header(const std::filesystem::path& file);
 // thread.
 void read_file_events(const std::filesystem::path& file, const FileHeader& header, const EventSink& sink);
 
+// Passes the events of a file of skip counts to `sink`, including those that are marked SkipCount::only_requested.
+void read_skip_counts(const RecordingFile& file, const EventSink& sink);
+
 // Returns the note that explains a FileHeader::stop_errno to the user.
 Note loss_note(int error);
 
-// Holds what one `layerprof run` process recorded. The facts and peaks come from the launcher's own file.
+// Holds what one `layerprof run` process recorded. All but the events come from the launcher's own file.
 struct Launcher {
   std::uint64_t run = 0;
   std::map<std::string, std::string> facts;
   std::vector<Peaks> peaks;
+  Options options;
+  std::vector<Note> notes;
   EventSource events;
 
   std::string fact(const std::string& key) const { return facts.contains(key) ? facts.at(key) : ""; }

@@ -319,7 +319,8 @@ std::optional<Event> RecordDecoder::decode(std::string_view record) {
                     in.number(),
                     in.number(),
                     in.number() != 0,
-                    in.done() ? std::nullopt : in.optional_number()};
+                    in.done() ? std::nullopt : in.optional_number(),
+                    in.done() ? 0 : in.int64()};
     case RecordType::thread:
       return Thread{.tid = in.int32()};
     case RecordType::reference:

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <utility>
 
-#include "collectors/posix/clock.h"
 #include "collectors/recording/writer/schedule.h"
 
 namespace layerprof::recording {
@@ -21,12 +20,11 @@ StepHistory& history_of_size(const StepHistory& kind, std::uint64_t size_class) 
 
 }  // namespace
 
-StepDecision StepDecision::from_schedule(std::uint64_t key, std::uint64_t root) {
+StepDecision StepDecision::from_schedule(std::uint64_t key, std::uint64_t root, std::int64_t time_ns) {
   Schedule& schedule = Schedule::current();
   StepDecision decision{&StepHistory::of(key, root)};
   decision.detail.kind = decision.history->id();
   if (schedule.records_everything()) return decision;
-  const auto time_ns = now_ns();
   const bool in_window = schedule.in_window(time_ns);
   if (!in_window || !decision.history->is_new()) {
     decision.detail.stride = schedule.stride();
@@ -34,7 +32,7 @@ StepDecision StepDecision::from_schedule(std::uint64_t key, std::uint64_t root) 
   }
   decision.skipped_from_ns = in_window ? time_ns : 0;
   // The step's duration is not known yet, so the burst is extended by twice that of the previous step.
-  if (!decision.is_skipped) schedule.extend_burst(time_ns + 2 * decision.history->last_duration_ns());
+  if (!decision.is_skipped) schedule.extend_burst(time_ns, time_ns + 2 * decision.history->last_duration_ns());
   return decision;
 }
 
@@ -48,25 +46,37 @@ void DetailSelector::turn_operators_off() {
   if (const auto* operators = operator_switch.load()) operators->turn_off();
 }
 
-Level DetailSelector::choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const {
+std::uint64_t DetailSelector::operator_mode() {
+  const auto* operators = operator_switch.load();
+  return operators ? operators->mode() : 0;
+}
+
+void DetailSelector::let_operators_follow_schedule() {
+  if (const auto* operators = operator_switch.load()) operators->follow_schedule();
+}
+
+StepHistory::Choice DetailSelector::choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const {
   constexpr std::int64_t max_full_steps_in_range = 256;  // This bounds the overhead in a very long range.
   // Without GPU times, the layers of an engine's step are of no use. The step is not counted in its history either, so
   // that the few steps with layers are all traced.
-  Level level = Level::timing_only;
+  StepHistory::Choice choice{Level::timing_only};
+  const Schedule& schedule = Schedule::current();
   if (!traits.is_engine_step) {
-    level = history.next_level(traits.arguments, &history != last_history_);
+    choice = history.next_level(traits.arguments, &history != last_history_);
   } else if (!traits.is_gpu_paused) {
-    level = history.next_engine_level(history_of_size(history, traits.size_class));
+    choice.level = history.next_engine_level(history_of_size(history, traits.size_class));
+    if (choice.level == Level::layers && schedule.detail() == DetailMode::with_operators) choice.level = Level::full;
   }
-  const auto& terms = Schedule::current().terms();
-  if (terms.full_detail || traits.is_always_full) return Level::full;
+  if (schedule.detail() == DetailMode::full || traits.is_always_full) return {Level::full};
+  // A timing-only step would hide any inner step that --step names.
+  if (schedule.terms().step_key != 0 && !is_named) return {std::min(choice.level, Level::layers)};
   // A range around several steps has known flops and bytes only if all its steps are fully recorded, and known layers
-  // only if none is timing-only. So the second such range is fully recorded, and later ranges have no timing-only step.
-  const bool is_in_range = !is_named && range_steps_ > 0 && ranges_of_steps_ > 0;
-  if (is_in_range && ranges_of_steps_ == 1 && range_steps_ <= max_full_steps_in_range) return Level::full;
-  // A timing-only step would also hide any inner step that --step names.
-  const bool needs_layers = is_in_range || (terms.step_key != 0 && !is_named);
-  return level == Level::timing_only && needs_layers ? Level::layers : level;
+  // only if none is timing-only. So the second such range is fully recorded, and later ranges have a timing-only step
+  // only if the overhead requires it.
+  if (is_named || range_steps_ == 0 || ranges_of_steps_ == 0) return choice;
+  if (ranges_of_steps_ == 1 && range_steps_ <= max_full_steps_in_range) return {Level::full};
+  if (choice.layers_period == 1) choice.level = std::min(choice.level, Level::layers);
+  return choice;
 }
 
 // The first skipped step after a burst is recorded as timing-only after all. Its start marks the end of the time
@@ -91,15 +101,19 @@ const StepDecision& DetailSelector::begin_start_up(std::uint64_t root) {
 const StepDecision& DetailSelector::begin(std::string_view span, std::string_view inputs, const StepTraits& traits,
                                           bool is_named) {
   const auto* operators = traits.has_operators ? operator_switch.load() : nullptr;
-  const auto root = hash_with(traits.mode + (operators ? mix_bits(operators->mode()) : 0), span);
+  const auto mode = operators ? mix_bits(traits.operator_mode ? *traits.operator_mode : operators->mode()) : 0;
+  const auto root = hash_with(traits.mode + mode, span);
   if (traits.is_start_up) return begin_start_up(root);
-  StepDecision& decision = decision_.emplace(StepDecision::from_schedule(hash_with(root, inputs), root));
+  StepDecision& decision =
+      decision_.emplace(StepDecision::from_schedule(hash_with(root, inputs), root, traits.entered_ns));
   const bool is_baseline = traits.baseline_begin_ns != 0;
   decision.is_skipped &= !is_baseline;
   const bool ends_burst = is_first_after_burst(decision);
   follows_recorded_step_ = !decision.is_skipped;
-  level_ = decision.is_skipped ? Level::timing_only : choose_level(*decision.history, traits, is_named);
-  if (is_baseline) level_ = Level::timing_only;
+  const auto choice =
+      decision.is_skipped ? StepHistory::Choice{Level::timing_only} : choose_level(*decision.history, traits, is_named);
+  level_ = is_baseline ? Level::timing_only : choice.level;
+  if (level_ != Level::timing_only && choice.layers_period > 1) decision.detail.layers_period = choice.layers_period;
   repeats_ = decision.history == last_history_ && traits.arguments == outcome_.arguments ? repeats_ + 1 : 0;
   const bool may_precede_baseline =
       level_ == Level::timing_only && !is_baseline && decision.detail.stride == 1 && !decision.is_skipped;
@@ -124,9 +138,10 @@ void DetailSelector::pause_operators() const {
     operator_switch.load()->turn_off();
 }
 
-void DetailSelector::end(std::int64_t duration_ns, std::int64_t end_ns, bool failed) {
+void DetailSelector::end(std::int64_t duration_ns, std::int64_t hook_ns, std::int64_t end_ns, bool failed) {
   if (std::exchange(level_, Level::full) != Level::full) turn_operators_on();
   outcome_.duration_ns = duration_ns;
+  outcome_.hook_ns = hook_ns;
   outcome_.failed = failed;
   if (!decision_->is_skipped || outcome_.compiled) decision_->history->update(outcome_);
   if (!failed) decision_->count_if_skipped(end_ns);
@@ -150,6 +165,7 @@ StepDecision DetailSelector::record_rest_in_full() {
 void DetailSelector::see(SpanKind kind, std::string_view span, std::string_view inputs) {
   auto& hash = kind == SpanKind::op ? outcome_.operators : outcome_.layers;
   hash = hash_with(hash, span);
+  ++outcome_.spans;
   if (!inputs.empty()) hash = hash_with(hash, inputs);
 }
 

@@ -24,18 +24,20 @@ namespace layerprof::recording {
 struct OperatorSwitch {
   void (*turn_off)();  // This does nothing if another tool uses the callbacks too.
   void (*turn_on)();
-  std::uint64_t (*mode)();  // a hash of the settings that change what operators do, such as autocast
+  std::uint64_t (*mode)();    // a hash of the settings that change what operators do, such as autocast
+  void (*follow_schedule)();  // This removes or adds the callbacks of all threads, as the Schedule idles or resumes.
 };
 
 // Holds what a framework knows about a step when the step begins.
 struct StepTraits {
-  const void* layer = nullptr;  // what ThreadRecorder::innermost_layer() returns during the step
-  std::uint64_t mode = 0;       // a hash of the model's own settings, such as training mode
-  std::uint64_t arguments = 0;  // a hash of the shapes and whole numbers in all arguments
-  bool has_operators = true;    // The framework reports operators.
+  const void* layer = nullptr;                 // what ThreadRecorder::innermost_layer() returns during the step
+  std::uint64_t mode = 0;                      // a hash of the model's own settings, such as training mode
+  std::optional<std::uint64_t> operator_mode;  // DetailSelector::operator_mode(), if the hook has asked for it already
+  std::uint64_t arguments = 0;                 // a hash of the shapes and whole numbers in all arguments
+  bool has_operators = true;                   // The framework reports operators.
   bool is_always_full = false;
   bool pauses_operators = true;        // Unneeded operator callbacks may be turned off as soon as the step begins.
-  std::int64_t entered_ns = 0;         // when the profiler's hook began to handle this call; 0 if it was just now
+  std::int64_t entered_ns = 0;         // when the profiler's hook began to handle this call
   const void* callee = nullptr;        // the object that is called, if the hook can run it as a baseline step
   std::int64_t baseline_begin_ns = 0;  // the start of a baseline step, which has already run; otherwise 0
   bool is_engine_step = false;
@@ -53,10 +55,11 @@ struct StepDecision {
   std::int64_t skipped_from_ns = 0;  // when the step began; 0 outside the window, where skipped steps are not counted
 
   // Returns a full-detail decision if the Schedule allows the step. Otherwise the step is marked as skipped. The
-  // arguments are those of StepHistory::of().
-  static StepDecision from_schedule(std::uint64_t key, std::uint64_t root);
+  // first two arguments are those of StepHistory::of().
+  static StepDecision from_schedule(std::uint64_t key, std::uint64_t root, std::int64_t time_ns);
   void count_if_skipped(std::int64_t end_ns) const {
-    if (is_skipped && skipped_from_ns > 0) history->skip(end_ns - skipped_from_ns);
+    if (is_skipped && skipped_from_ns > 0)
+      history->skip(end_ns - skipped_from_ns, Schedule::current().in_own_window(skipped_from_ns));
   }
 };
 
@@ -68,6 +71,8 @@ class DetailSelector {
   // on after a step that will never be ended.
   static void turn_operators_on();
   static void turn_operators_off();
+  static std::uint64_t operator_mode();
+  static void let_operators_follow_schedule();
 
   // Whether this call of `callee` is to run as a baseline step.
   //
@@ -84,7 +89,7 @@ class DetailSelector {
   // `span` and `inputs` are encoded. `is_named` is true for the range that --step names. The result is valid until
   // end().
   const StepDecision& begin(std::string_view span, std::string_view inputs, const StepTraits& traits, bool is_named);
-  void end(std::int64_t duration_ns, std::int64_t end_ns, bool failed);
+  void end(std::int64_t duration_ns, std::int64_t hook_ns, std::int64_t end_ns, bool failed);
   // Records the rest of the open step in full. Returns the step's decision as it was before this call.
   StepDecision record_rest_in_full();
 
@@ -95,6 +100,7 @@ class DetailSelector {
   void see(SpanKind kind, std::string_view span, std::string_view inputs);
   void see_layer(std::uint64_t hash, bool& was_fully_recorded) {
     outcome_.layers = mix_bits(outcome_.layers + hash);
+    ++outcome_.spans;
     was_fully_recorded |= outcome_.level == Level::full;
     outcome_.has_new_layer |= !was_fully_recorded;
   }
@@ -105,10 +111,15 @@ class DetailSelector {
   void end_range();
   bool range_holds_steps() const { return range_steps_ > 0; }
   void count_in_range() { ++range_steps_; }
+  // Forgets the earlier steps and ranges, and any open step.
+  void restart() {
+    if (level_ != Level::full) turn_operators_on();
+    *this = {};
+  }
 
  private:
   const StepDecision& begin_start_up(std::uint64_t root);
-  Level choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const;
+  StepHistory::Choice choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const;
   bool is_first_after_burst(const StepDecision& decision) const;
 
   std::optional<StepDecision> decision_;  // set while a step is open

@@ -26,8 +26,8 @@ class SavedErrno {
 
 }  // namespace
 
-FileWriter::FileWriter(Destination destination, int pid, int tid)
-    : destination_(std::move(destination)), pid_(pid), tid_(tid) {}
+FileWriter::FileWriter(Destination destination, int pid, int tid, std::uint32_t window)
+    : destination_(std::move(destination)), pid_(pid), tid_(tid), window_(window) {}
 
 FileWriter::~FileWriter() {
   flush();
@@ -78,13 +78,16 @@ void FileWriter::change_thread(int tid) noexcept {
 bool FileWriter::make_room(std::size_t room) noexcept {
   if (error_ != 0) return false;
   if (const auto tid = std::exchange(new_tid_, std::nullopt)) {
+    tid_ = *tid;
     limit_ = room_end_;
     append_numbers(RecordType::thread, *tid);
     return reserve(room) != nullptr;
   }
   const SavedErrno saved;
   // A process may outlive the run. A thread that starts to record after that has no server, and writes its own file.
-  if (!buffer_ && destination_.buffers && destination_.buffers->is_closed) destination_.buffers = nullptr;
+  if (!buffer_ && destination_.buffers && destination_.buffers->is_closed &&
+      !destination_.buffers->schedule.is_stopped())
+    destination_.buffers = nullptr;
   // Even a short file takes a disk block, so it is charged that much. The first block is allowed even over the budget,
   // so that skipped steps can still be counted.
   constexpr std::size_t block_bytes = 4096;
@@ -110,13 +113,15 @@ void FileWriter::begin_chunk() noexcept {
   end_chunk(index ? Chunk::State::full : Chunk::State::last);
   if (!index) return abandon();  // claim_chunk() has reported the cause, unless the run has simply ended.
   if (file_number_ == 0) {
+    first_tid_ = tid_;
     file_number_ = ++buffers.files;
     identity_ = ProcessIdentity::current();
   }
   Chunk& chunk = buffers.chunks[*index];
   chunk.file = file_number_;
   chunk.pid = pid_;
-  chunk.tid = tid_;
+  chunk.tid = first_tid_;
+  chunk.window = window_;
   chunk.writer = identity_;
   chunk.begin = length_;
   chunk.committed.store(committed, std::memory_order_relaxed);
@@ -167,6 +172,10 @@ void FileWriter::flush() noexcept {
   }
   // Skip counts are updated in place, so they stay in the buffer.
   if (tid_ != skip_counts_tid) buffer_begin_ = length_;
+}
+
+void FileWriter::retain() noexcept {
+  if (std::exchange(window_, 0) != 0 && chunk_) destination_.buffers->chunks[*chunk_].window = 0;
 }
 
 void FileWriter::stop(int error) noexcept {

@@ -22,7 +22,8 @@ namespace layerprof::recording {
 class FileWriter {
  public:
   // The file is created when the first record is appended. The launcher's file has pid 0 and tid 0.
-  FileWriter(Destination destination, int pid, int tid);
+  // `window` is Chunk::window.
+  FileWriter(Destination destination, int pid, int tid, std::uint32_t window = 0);
   FileWriter(const FileWriter&) = delete;
   FileWriter& operator=(const FileWriter&) = delete;
   ~FileWriter();
@@ -58,6 +59,9 @@ class FileWriter {
   // Assigns the following records to another thread of the same process.
   void change_thread(int tid) noexcept;
 
+  // Keeps the file after its window has been released.
+  void retain() noexcept;
+
   // Stops for good, and stores `error` in the recording as the cause.
   void stop(int error) noexcept;
 
@@ -65,6 +69,8 @@ class FileWriter {
   void abandon() noexcept;
 
   int error() const { return error_; }
+  std::uint64_t run() const { return destination_.run; }
+  int tid() const { return new_tid_.value_or(tid_); }  // the thread that the next record belongs to
   // The path is empty unless this object has written the file itself.
   std::string path() const { return disk_ ? disk_->path() : ""; }
 
@@ -103,6 +109,8 @@ class FileWriter {
   // These members are used with SharedBuffers.
   std::optional<std::size_t> chunk_;
   std::uint64_t file_number_ = 0;
+  std::uint32_t window_;
+  int first_tid_ = 0;  // the thread in the file's name and header
   ProcessIdentity identity_;
 
   // These members are used without SharedBuffers.

@@ -16,6 +16,12 @@ Encoder& add_counts(Encoder& out, const GpuCounts& counts) {
 
 }  // namespace
 
+void GpuRecorder::begin_file() {
+  routines_ = Definitions(RecordType::define_routine);
+  spans_ = Definitions(RecordType::define_span);
+  clock_ = {};
+}
+
 void GpuRecorder::write(const Launch& launch) {
   Encoder out;
   clock_.put(out, RecordType::launch, launch.time_ns, launch.end_ns);
@@ -23,6 +29,7 @@ void GpuRecorder::write(const Launch& launch) {
 }
 
 void GpuRecorder::write(const GraphNode& node) {
+  file_.retain();
   Encoder out;
   clock_.put(out, RecordType::graph_node, node.time_ns, node.time_ns);
   file_.append(out.number(node.node).number(node.original).bytes());
@@ -55,7 +62,7 @@ void GpuRecorder::write(const GpuDevice& device) {
   Encoder out;
   out.tag(RecordType::gpu_device).number(device.index).text(device.name).number(device.major).number(device.minor);
   out.number(device.multiprocessors).number(device.clock_hz).number(device.memory_bytes_per_s);
-  file_.append(out.number(device.l2_bytes).bytes());
+  append_context(out.number(device.l2_bytes).bytes());
 }
 
 void GpuRecorder::write(const Pause& pause) {

@@ -27,6 +27,14 @@ class GpuRecorder : public PerThread<GpuRecorder> {
  public:
   GpuRecorder(const Destination& destination, int pid, int tid) : PerThread(destination, pid, tid) {}
 
+  void begin_file();
+  void change_thread(int tid) { file_.change_thread(tid); }
+  // Flushes all events so far, and returns the file.
+  const FileWriter& file() {
+    flush();
+    return file_;
+  }
+
   void write(const Launch& launch);
   void write(const GraphNode& node);
   void write(const GpuWork& work, const RoutineView& routine);

@@ -38,6 +38,8 @@ struct alignas(64) Chunk {
   std::uint64_t file = 0;  // a number that no other file of the run has
   std::int32_t pid = 0;    // This id and the next go into the file's name and header.
   std::int32_t tid = 0;
+  // If this is not 0, the file is removed once this Schedule::temporary_window() has been released.
+  std::atomic<std::uint32_t> window = 0;
   ProcessIdentity writer;
   std::uint64_t begin = 0;
   std::uint64_t end = 0;

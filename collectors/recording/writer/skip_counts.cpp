@@ -25,12 +25,23 @@ struct SkipTable {
 // With the file's header, this many counts fit in one disk block of 4 kB.
 constexpr std::size_t counts_per_table = 160;
 
-// The destination and the tables are never freed, because threads may still skip steps while the process exits.
+// The tables are never freed, because threads may still skip steps while the process exits.
 const Destination* counts_destination = nullptr;
 SkipTable* table = nullptr;
 std::mutex table_lock;  // This lock is held across fork().
 // This holds each engine's counts, and the table that they are in.
 auto& pending_by_engine = *new std::map<std::uint64_t, std::pair<PendingRequests*, SkipTable*>>;
+
+// Takes the lock, and leaves the tables of an earlier run behind.
+std::unique_lock<std::mutex> lock_current_tables() {
+  std::unique_lock guard(table_lock);
+  if (counts_destination != Destination::current()) {
+    counts_destination = Destination::current();
+    table = nullptr;
+    pending_by_engine.clear();
+  }
+  return guard;
+}
 
 // Returns `size` consecutive counts of `table`, or null after an error. The caller must hold the lock.
 SkipCount* take_counts(std::size_t size) {
@@ -47,18 +58,18 @@ SkipCount* take_counts(std::size_t size) {
 }  // namespace
 
 SkipCount* SkipCounts::take_count(std::uint64_t kind) {
-  const std::scoped_lock guard(table_lock);
-  if (count_) return count_;
+  const auto guard = lock_current_tables();
+  if (destination_ == counts_destination) return count_;
   SkipCount* count = take_counts(1);
   if (!count) return nullptr;
   count->kind = kind;
   file_ = &table->file;
   count_ = count;
+  destination_ = counts_destination;
   return count;
 }
 
-void SkipCounts::start(const Destination& destination) {
-  counts_destination = new Destination(destination);
+void SkipCounts::start() {
   const auto reset_in_child = [] {
     table = nullptr;
     pending_by_engine.clear();
@@ -72,8 +83,7 @@ void SkipCounts::start(const Destination& destination) {
 }
 
 void SkipCounts::add(std::uint64_t kind, std::int64_t duration_ns) {
-  SkipCount* count = count_.load(std::memory_order_acquire);
-  if (!count) count = take_count(kind);
+  SkipCount* count = destination_ == Destination::current() ? count_.load() : take_count(kind);
   if (!count) return;
   std::atomic_ref(count->total_ns).fetch_add(std::max<std::int64_t>(duration_ns, 0), std::memory_order_relaxed);
   std::atomic_ref(count->steps).fetch_add(1, std::memory_order_relaxed);
@@ -83,7 +93,7 @@ void SkipCounts::add(std::uint64_t kind, std::int64_t duration_ns) {
 }
 
 void skip_request(const Request& request) {
-  const std::scoped_lock guard(table_lock);
+  const auto guard = lock_current_tables();
   auto& [pending, its_table] = pending_by_engine[request.engine];
   if (!pending) {
     SkipCount* counts = take_counts(sizeof(PendingRequests) / sizeof(SkipCount));
@@ -107,7 +117,7 @@ void skip_request(const Request& request) {
 }
 
 RequestTotals take_skipped_requests(std::uint64_t engine) {
-  const std::scoped_lock guard(table_lock);
+  const auto guard = lock_current_tables();
   const auto found = pending_by_engine.find(engine);
   if (found == pending_by_engine.end()) return {};
   const auto [pending, its_table] = found->second;

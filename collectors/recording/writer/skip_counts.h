@@ -16,8 +16,8 @@ namespace layerprof::recording {
 
 class SkipCounts {
  public:
-  // Call this once for the process, before any add().
-  static void start(const Destination& destination);
+  // Call this once for the process, before any add(). The counts go to the current Destination.
+  static void start();
 
   // Counts one step. An object serves one kind of step, so `kind` must be the same in every call.
   void add(std::uint64_t kind, std::int64_t duration_ns);
@@ -25,8 +25,9 @@ class SkipCounts {
  private:
   SkipCount* take_count(std::uint64_t kind);
 
-  std::atomic<SkipCount*> count_;  // points into the buffer of file_
-  std::atomic<FileWriter*> file_;  // lives until the process exits
+  std::atomic<SkipCount*> count_;                // points into the buffer of file_
+  std::atomic<FileWriter*> file_;                // lives until the process exits
+  std::atomic<const Destination*> destination_;  // the run that count_ belongs to
 };
 
 void skip_request(const Request& request);

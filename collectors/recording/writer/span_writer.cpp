@@ -56,7 +56,8 @@ void SpanWriter::write(const Settings& settings) {
 
 void SpanWriter::write(const Detail& detail) {
   file_.append_numbers(RecordType::detail, static_cast<std::uint64_t>(detail.level), detail.stride, detail.kind,
-                       detail.arguments, detail.follows_gap, detail.profiler_ns ? *detail.profiler_ns + 1 : 0);
+                       detail.arguments, detail.follows_gap, detail.profiler_ns ? *detail.profiler_ns + 1 : 0,
+                       detail.layers_period);
 }
 
 std::int64_t SpanWriter::address_delta(std::uint64_t address) {

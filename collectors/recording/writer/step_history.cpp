@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 
 #include "collectors/recording/writer/schedule.h"
@@ -25,18 +26,30 @@ bool is_picked(std::int64_t number, std::int64_t period) {
   return static_cast<std::uint64_t>(number % period) == mix_bits(number / period) % period;
 }
 
+// Works like is_picked() for a period that is a power of two. Each group's pick is the pick of one of its two halves.
+bool is_picked_among_picks(std::uint64_t number, std::uint64_t period) {
+  for (std::uint64_t half = 1; half < period; half *= 2) {
+    const std::uint64_t group = number | (2 * half - 1);  // the last number of the group of two halves
+    if (((number ^ mix_bits(group - half)) & half) != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-void StepHistory::start(const Destination& destination) {
+void StepHistory::start() {
   static std::atomic<bool> started;
+  forget_all();
   if (started.exchange(true)) return;
-  SkipCounts::start(destination);
-  pthread_atfork(nullptr, nullptr, [] {
-    if (history_count.exchange(0) == 0) return;
-    for (auto& history : histories) {
-      if (history.key_ != 0) std::construct_at(&history);
-    }
-  });
+  SkipCounts::start();
+  pthread_atfork(nullptr, nullptr, forget_all);
+}
+
+void StepHistory::forget_all() {
+  if (history_count.exchange(0) == 0) return;
+  for (auto& history : histories) {
+    if (history.key_ != 0) std::construct_at(&history);
+  }
 }
 
 StepHistory& StepHistory::of(std::uint64_t key, std::uint64_t root) {
@@ -54,7 +67,19 @@ StepHistory& StepHistory::of(std::uint64_t key, std::uint64_t root) {
   // As the table fills, new kinds first share the entry of their root, and finally all share one entry.
   StepHistory* history = find(key, max_kinds);
   if (!history) history = find(root, max_kinds + max_kinds / 2);
-  return history ? *history : *find(0, histories.size());
+  if (!history) history = find(0, histories.size());
+  if (history->epoch_.load(std::memory_order_relaxed) != Schedule::epoch()) [[unlikely]] {
+    history->restart();
+  }
+  return *history;
+}
+
+// What was measured about the steps' time and cost still holds, and so do the counts of skipped steps.
+void StepHistory::restart() {
+  epoch_ = Schedule::epoch();
+  steps_ = extra_steps_ = full_until_ = baseline_chances_ = series_from_ = usual_ns_ = 0;
+  arguments_ = layers_ = operators_ = 0;
+  for (auto& arguments : recorded_arguments_) arguments = 0;
 }
 
 bool StepHistory::is_new() const {
@@ -62,40 +87,63 @@ bool StepHistory::is_new() const {
   return steps_.load(std::memory_order_relaxed) < 2 && Schedule::current().stride() <= max_stride;
 }
 
-// Rations the extra fully recorded steps. The first 32 make the figures of a short run exact. After them 1 step in 32
-// is allowed, which slows a long run by about 1%.
+// Rations the extra fully recorded steps. The first 32 make the figures of a short run exact. After them, about as many
+// are allowed as there are regular fully recorded steps.
 bool StepHistory::takes_extra_step(std::int64_t steady) {
   constexpr std::int64_t first_extra_steps = 32;
-  constexpr std::int64_t period = 32;
-  if (extra_steps_ >= first_extra_steps + steady / period) return false;
+  constexpr std::int64_t min_period = 32;
+  if (extra_steps_ >= first_extra_steps + steady / std::max(min_period, budget_.full_period())) return false;
   ++extra_steps_;
   return true;
 }
 
-Level StepHistory::next_level(std::uint64_t arguments, bool follows_other_kind) {
+// Returns the level of a steady step that shows no sign of a change.
+StepHistory::Choice StepHistory::regular_level(std::int64_t steady) const {
   constexpr std::int64_t timing_only_period = 8;
-  constexpr std::int64_t full_period = 64;
-  constexpr std::int64_t full_period_if_varying = 32;
+  constexpr std::int64_t min_full_period = 64;
+  constexpr std::int64_t min_full_period_if_varying = 32;
+  constexpr std::int64_t sample_steps = 64;      // An even sample of the run has at least this many steps with layers,
+  constexpr std::int64_t sample_full_steps = 4;  // and this many fully recorded steps.
+  const auto ramped = [&](std::int64_t period, std::int64_t steps) {
+    return std::min(period, static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(steady / steps | 1U)));
+  };
+  const bool has_only_full_steps = Schedule::current().detail() == DetailMode::with_operators;
+  const Level with_layers = has_only_full_steps ? Level::full : Level::layers;
+  // The first steady steps all have layers, because a short run needs all of them for the times of its layers.
+  if (steady < timing_only_period) return {with_layers};
+  const auto period =
+      ramped(has_only_full_steps ? budget_.period_of_full_steps_alone() : budget_.layers_period(), sample_steps);
+  if (!is_picked_among_picks(steady, period)) return {Level::timing_only, period};
+  const auto full_period =
+      std::max({varies_.load(std::memory_order_relaxed) ? min_full_period_if_varying : min_full_period,
+                ramped(budget_.full_period(), sample_full_steps), 2 * period});
+  if (is_picked_among_picks(steady, full_period)) return {Level::full, period};
+  const bool is_timing_only = period == 1 && is_picked(steady, timing_only_period);
+  return {is_timing_only ? Level::timing_only : with_layers, period};
+}
+
+StepHistory::Choice StepHistory::next_level(std::uint64_t arguments, bool follows_other_kind) {
   const auto number = steps_.fetch_add(1, std::memory_order_relaxed);
   const auto steady = number - first_full_steps();
   const bool is_known = std::ranges::any_of(recorded_arguments_, [&](auto& each) { return each == arguments; });
-  // The first steady steps are layers-only, because a short run needs all of them for the times of its layers.
-  const bool is_early = steady < timing_only_period;
   // In decoding, a series of steps follows each prefill step, which is of another kind. Each series starts with a KV
-  // cache of a different length, so its first step is fully recorded if the work is known to change often.
+  // cache of a different length, so its first step is fully recorded if the work is known to change often. That is
+  // done only as often as the budget allows.
   constexpr std::int64_t min_series_steps = 8;
-  const bool starts_series = follows_other_kind && number - series_from_.exchange(number) >= min_series_steps &&
-                             extra_steps_ >= min_series_steps;
-  const auto period = varies_.load(std::memory_order_relaxed) ? full_period_if_varying : full_period;
-  const bool is_due = steady < 0 || starts_series || (!is_early && is_picked(steady, period));
+  constexpr std::int64_t steps_before_budget = 512;
+  const bool starts_series =
+      follows_other_kind && number - series_from_.exchange(number) >= min_series_steps &&
+      extra_steps_ >= min_series_steps &&
+      (steady < steps_before_budget || mix_bits(number) % budget_.full_period() < min_series_steps);
+  Choice choice = steady < 0 ? Choice{} : regular_level(steady);
   const bool may_have_changed = !is_known || number < full_until_.load(std::memory_order_relaxed);
-  if (is_due || (may_have_changed && takes_extra_step(steady))) {
-    if (!is_known) recorded_arguments_[next_arguments_++ % recorded_arguments_.size()] = arguments;
-    return Level::full;
+  if (choice.level != Level::full && (starts_series || (may_have_changed && takes_extra_step(steady)))) {
+    // An extra step was not picked at random, so it stands only for itself.
+    choice = {Level::full, choice.level == Level::timing_only ? 1 : choice.layers_period};
   }
-  // The offset makes this pick independent of the pick of fully recorded steps.
-  const bool is_timing_only = !is_early && is_picked(steady + 1000 * timing_only_period, timing_only_period);
-  return is_timing_only ? Level::timing_only : Level::layers;
+  if (choice.level == Level::full && !is_known)
+    recorded_arguments_[next_arguments_++ % recorded_arguments_.size()] = arguments;
+  return choice;
 }
 
 // A decode step of SmolLM2-135M on vLLM has over 300 layers and 1,000 operators. These periods keep the overhead of a
@@ -115,14 +163,15 @@ Level StepHistory::next_engine_level(StepHistory& size) {
   return is_picked(of_size / layers_period, full_period) ? Level::full : Level::layers;
 }
 
-// Whether three layers-only steps in a row took over twice or under half the usual time. Such steps may do other work,
+// Whether three lighter steps in a row took over twice or under half the usual time. Such steps may do other work,
 // whereas a single outlier is probably noise.
 bool StepHistory::has_changed_duration(const Outcome& outcome) {
   const auto usual_ns = outcome.level == Level::full ? 0 : usual_ns_.load(std::memory_order_relaxed);
   const bool is_outlier = usual_ns > 0 && (outcome.duration_ns > 2 * usual_ns || 2 * outcome.duration_ns < usual_ns);
   if (usual_ns == 0) usual_ns_ = outcome.level == Level::full ? 0 : outcome.duration_ns;
-  outliers_ = is_outlier ? outliers_ + 1 : 0;
-  return outliers_ >= 3;
+  const int outliers = is_outlier ? outliers_ + 1 : 0;
+  outliers_.store(outliers, std::memory_order_relaxed);
+  return outliers >= 3;
 }
 
 void StepHistory::request_full_until(std::int64_t step) { full_until_ = std::max(full_until_.load(), step); }
@@ -135,12 +184,14 @@ void StepHistory::update(const Outcome& outcome) {
   if (outcome.has_ranges) has_ranges_ = true;
   if (outcome.compiled) layers_ = operators_ = 0;
   if (outcome.compiled || (outcome.failed && outcome.level == Level::full)) request_full_until(steps + 1);
-  if (outcome.compiled || outcome.failed || outcome.level == Level::timing_only) return;
+  if (outcome.compiled || outcome.failed) return;
 
   if (outcome.has_new_layer) request_full_until(steps + search_steps);
   if (outcome.is_engine_step) return;
+  // The first steps also pay for defining the layers, and the program's own caches are still cold.
+  if (steps > first_full_steps()) budget_.add({outcome.level, outcome.duration_ns, outcome.hook_ns, outcome.spans});
   if (has_changed_duration(outcome)) request_full_until(steps + 1);
-  compare_with_previous(outcome, steps);
+  if (outcome.level != Level::timing_only) compare_with_previous(outcome, steps);
 }
 
 // Steps stay fully recorded until two in a row have run the same layers and operators.

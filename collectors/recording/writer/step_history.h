@@ -4,10 +4,13 @@
 // threads, training and the type of the weights). Recording every operator slows a small model by a third, so each kind
 // is sampled at three levels:
 // - A fully recorded step has layers, operators and allocations. The warm-up steps and one more are fully recorded, and
-//   after them 1 step in 64, or 1 in 32 if the work has varied.
+//   after them at most 1 step in 64, or 1 in 32 if the work has varied.
 // - A timing-only step has just its own duration, which shows the overhead of the other levels. From the tenth step on,
-//   with the default warm-up, 1 step in 8 is timing-only.
+//   with the default warm-up, at least 1 step in 8 is timing-only.
 // - Every other step is layers-only.
+//
+// If those shares cost more than the OverheadBudget allows, more and more steps become timing-only. This begins after
+// 128 steps, and is gradual so that an even sample of any run has about 64 steps with layers.
 //
 // Extra steps are fully recorded when the work may have changed, as in decoding or a mixture of experts: for new
 // arguments, after a change in the layers or operators, and after a lasting change in duration. Any other change is
@@ -24,6 +27,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "collectors/recording/writer/overhead_budget.h"
 #include "collectors/recording/writer/skip_counts.h"
 #include "layerprof/events/event.h"
 
@@ -31,11 +35,13 @@ namespace layerprof::recording {
 
 class StepHistory {
  public:
-  // Call this before any other function. A forked child starts with no histories.
-  static void start(const Destination& destination);
+  // Call this before any other function, and again for each new run. A run starts with no histories, and so does a
+  // forked child.
+  static void start();
 
   // Returns the history of the kind with the hash `key`. `root` is the same hash without the input. Once a process has
-  // 2,048 kinds, all new kinds of a root share one history, and so look like one kind whose work varies.
+  // 2,048 kinds, all new kinds of a root share one history, and so look like one kind whose work varies. A history
+  // starts again from its first step in each Schedule::epoch().
   static StepHistory& of(std::uint64_t key, std::uint64_t root);
 
   // Returns the number that recordings store as Detail::kind. It is never 0, and takes about four bytes as a varint.
@@ -45,9 +51,14 @@ class StepHistory {
   // bursts, unless the budget is nearly spent.
   bool is_new() const;
 
+  struct Choice {
+    Level level = Level::full;
+    std::int64_t layers_period = 1;  // This is Detail::layers_period.
+  };
   // Counts a step and chooses its level. `arguments` is a hash of all the step's arguments. While steps stay alike, the
-  // choice depends only on their count, so all ranks of a job make the same choice.
-  Level next_level(std::uint64_t arguments = 0, bool follows_other_kind = false);
+  // choice depends only on their count and on the periods. A longer period picks a subset of the steps that a shorter
+  // period picks, so the ranks of a job record details in the same steps.
+  Choice next_level(std::uint64_t arguments = 0, bool follows_other_kind = false);
   // Does the same for an engine's step. `size` is the history of the steps of this kind that have about as many tokens.
   Level next_engine_level(StepHistory& size);
 
@@ -56,6 +67,8 @@ class StepHistory {
     Level level = Level::full;
     std::uint64_t arguments = 0;
     std::int64_t duration_ns = 0;
+    std::int64_t hook_ns = 0;
+    std::int64_t spans = 0;
     std::uint64_t layers = 0;     // a hash of the sequence of layers and ranges
     std::uint64_t operators = 0;  // a hash of the sequence of operators, in a fully recorded step
     bool has_ranges = false;
@@ -75,19 +88,26 @@ class StepHistory {
   bool takes_baseline() {
     constexpr std::int64_t period = 4;
     constexpr std::int64_t max_baselines = 64;
-    const auto chance = baseline_chances_.fetch_add(1, std::memory_order_relaxed);
-    return chance % period == 0 && chance / period < max_baselines;
+    return baseline_chances_.load(std::memory_order_relaxed) < period * max_baselines &&
+           baseline_chances_.fetch_add(1, std::memory_order_relaxed) % period == 0;
   }
 
-  void skip(std::int64_t duration_ns) { skipped_.add(id(), duration_ns); }
+  void skip(std::int64_t duration_ns, bool is_in_own_window) {
+    is_in_own_window ? skipped_.add(id(), duration_ns)
+                     : skipped_on_request_.add(id() | SkipCount::only_requested, duration_ns);
+  }
 
  private:
+  static void forget_all();
+  void restart();
+  Choice regular_level(std::int64_t steady) const;
   bool takes_extra_step(std::int64_t steady);
   bool has_changed_duration(const Outcome& outcome);
   void request_full_until(std::int64_t step);
   void compare_with_previous(const Outcome& outcome, std::int64_t steps);
 
   std::atomic<std::uint64_t> key_;  // 0 in a free entry of the table
+  std::atomic<std::uint64_t> epoch_;
   std::atomic<std::int64_t> steps_;
   std::atomic<std::int64_t> extra_steps_;  // the steps that were fully recorded because something had changed
   std::atomic<std::int64_t> full_until_;   // Steps with a lower number are wanted as extra steps.
@@ -101,11 +121,13 @@ class StepHistory {
   std::atomic<std::uint64_t> layers_;
   std::atomic<std::uint64_t> operators_;
   std::atomic<std::int64_t> duration_ns_;
-  std::atomic<std::int64_t> usual_ns_;  // the duration of the first layers-only step after a fully recorded step
+  std::atomic<std::int64_t> usual_ns_;  // the duration of the first lighter step after a fully recorded step
   std::atomic<int> outliers_;           // consecutive steps that were far from usual_ns_
   std::atomic<bool> varies_;            // Steps with the same arguments have done different work.
   std::atomic<bool> has_ranges_;
+  OverheadBudget budget_;
   SkipCounts skipped_;
+  SkipCounts skipped_on_request_;
 };
 
 }  // namespace layerprof::recording

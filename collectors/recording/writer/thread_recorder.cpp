@@ -44,24 +44,50 @@ void ThreadRecorder::begin_thread() {
   has_skipped_ = last_span_failed_ = false;
 }
 
-void ThreadRecorder::rank(int rank) {
-  file_.append_numbers(RecordType::rank, rank);
-  file_.flush();
+bool ThreadRecorder::can_change_file() const {
+  return stage_ == StageKind::running && !selector_.in_step() && std::ranges::none_of(open_, &OpenSpan::written);
 }
+
+// Call this before a step. A range around many steps may never end, so it must not keep those steps in the file of an
+// earlier epoch.
+void ThreadRecorder::enter_epoch_inside_ranges() {
+  if (open_.empty() || is_in_epoch() || stage_ != StageKind::running || selector_.in_step()) return;
+  if (std::ranges::all_of(open_, [](const OpenSpan& span) { return span.kind == SpanKind::range; })) enter_epoch();
+}
+
+void ThreadRecorder::begin_epoch() {
+  roots_.fill(0);
+  has_skipped_ = true;
+  if (file_.error() != 0) {
+    // The spans that were open when recording stopped have never been ended.
+    open_.clear();
+    outers_.clear();
+    scope_outputs_.clear();
+  }
+  selector_.restart();
+}
+
+void ThreadRecorder::begin_file() {
+  std::destroy_at(&writer_);
+  std::construct_at(&writer_, file_);
+  settings_.reset();
+  for (OpenSpan& span : open_) span.written = false;
+}
+
+void ThreadRecorder::rank(int rank) { append_context(Encoder().tag(RecordType::rank).number(rank).bytes()); }
 
 void ThreadRecorder::engine(const Engine& engine) {
   Encoder out;
   encode_record(out, engine);
-  if (out.bytes().size() <= max_record_bytes) file_.append(out.bytes());
-  file_.flush();
+  if (out.bytes().size() <= max_record_bytes) append_context(out.bytes());
 }
 
 void ThreadRecorder::enter_stage(StageKind kind, std::uint64_t engine) {
   const auto time_ns = recording::now_ns();
   const Schedule& schedule = Schedule::current();
   // An idle replica runs dummy batches for as long as it lives, so these are subsampled as steps are.
-  const bool is_skipped =
-      stage_ == StageKind::running && kind == StageKind::warm_up && schedule.stride() != 1 && !schedule.takes(time_ns);
+  const bool is_skipped = stage_ == StageKind::running && kind == StageKind::warm_up &&
+                          (schedule.stride() != 1 || schedule.terms().is_paused()) && !schedule.takes(time_ns);
   const bool was_skipped = std::exchange(is_stage_skipped_, is_skipped);
   stage_ = kind;
   if (is_skipped || (was_skipped && kind == StageKind::running)) return;
@@ -79,9 +105,10 @@ void ThreadRecorder::set_next_batch(const Batch& batch) {
 void ThreadRecorder::request(Request request) {
   Schedule& schedule = Schedule::current();
   if (stage_ != StageKind::running || !schedule.in_window(request.end_ns)) return;
-  if (!schedule.takes(request.end_ns)) return skip_request(request);
+  // A count of requests cannot say which window it belongs to, so only those of the run's own window are counted.
+  if (!schedule.takes(request.end_ns) && schedule.in_own_window(request.end_ns)) return skip_request(request);
   schedule.spend(sizeof(Request));  // The analysis keeps every recorded request in memory.
-  request.skipped = take_skipped_requests(request.engine);
+  if (schedule.in_own_window(request.end_ns)) request.skipped = take_skipped_requests(request.engine);
   Encoder out;
   encode_record(out, request);
   file_.append(out.bytes());
@@ -123,7 +150,7 @@ bool ThreadRecorder::begin_outer(std::string_view name, std::string_view inputs)
   if (!schedule.records_everything()) {
     const auto root = std::hash<std::string_view>()(name);
     const StepDecision decision =
-        StepDecision::from_schedule(root + mix_bits(std::hash<std::string_view>()(inputs)), root);
+        StepDecision::from_schedule(root + mix_bits(std::hash<std::string_view>()(inputs)), root, clock_.now_ns());
     outers_.push_back({decision, open_.size()});
     has_skipped_ |= decision.is_skipped;
     if (decision.is_skipped) return false;
@@ -159,7 +186,9 @@ void ThreadRecorder::begin(Token token, SpanKind kind, std::string_view span, st
 void ThreadRecorder::begin_outside_step(Token token, SpanKind kind, std::string_view span,
                                         std::optional<std::string_view> inputs) {
   const bool is_layer = kind == SpanKind::layer;
-  if (!is_layer && is_named_step(name_in(span))) return open_step(token, kind, span, "", {});
+  const bool is_named = !is_layer && is_named_step(name_in(span));
+  if (is_layer || is_named) enter_epoch_inside_ranges();
+  if (is_named) return open_step(token, kind, span, "", {.entered_ns = recording::now_ns()});
   if (is_layer && !open_.empty()) selector_.count_in_range();
   const bool is_outer = is_layer || open_.empty();
   const bool is_written = is_outer ? begin_outer(is_layer ? span : without_number(name_in(span)), inputs.value_or(""))
@@ -211,7 +240,8 @@ void ThreadRecorder::begin_step(Token token, std::string_view span, std::string_
     if (!next_batch_.record.empty()) file_.append(next_batch_.record);
     return next_batch_.clear();
   }
-  std::swap(batch_, next_batch_);
+  enter_epoch_inside_ranges();
+  if (!next_batch_.record.empty()) std::swap(batch_, next_batch_);
   traits.mode += batch_.kind;
   traits.size_class = batch_.size_class;
   traits.is_start_up = stage_ != StageKind::running;
@@ -221,7 +251,6 @@ void ThreadRecorder::begin_step(Token token, std::string_view span, std::string_
 
 void ThreadRecorder::open_step(Token token, SpanKind kind, std::string_view span, std::string_view inputs,
                                const StepTraits& traits) {
-  const auto entered_ns = traits.entered_ns != 0 ? traits.entered_ns : recording::now_ns();
   const bool is_named = kind == SpanKind::range;
   const StepDecision& decision =
       selector_.begin(is_named ? without_number(name_in(span)) : span, inputs, traits, is_named);
@@ -244,15 +273,17 @@ void ThreadRecorder::open_step(Token token, SpanKind kind, std::string_view span
     Schedule::current().spend(step_cost_bytes);
     step_begin_ns_ = write_begin(span, is_named ? std::nullopt : std::optional(inputs), traits.baseline_begin_ns);
     Detail detail = decision.detail;
-    detail.profiler_ns = std::max<std::int64_t>(step_begin_ns_ - entered_ns, 1) +
+    detail.profiler_ns = std::max<std::int64_t>(step_begin_ns_ - traits.entered_ns, 1) +
                          std::exchange(step_exit_ns_[static_cast<std::size_t>(detail.level)], 0);
     if (traits.baseline_begin_ns != 0) detail.profiler_ns = 0;
+    step_hook_ns_ = *detail.profiler_ns;
     write_detail(detail);
     write_batch();
   }
 }
 
 void ThreadRecorder::record_rest_in_full() {
+  file_.retain();  // The graph may be replayed in any later window.
   if (selector_.level() == Level::full || (muted() && !open_.back().is_step)) return;
   const StepDecision before = selector_.record_rest_in_full();
   open_.back().muted = false;
@@ -299,6 +330,7 @@ std::uintptr_t ThreadRecorder::begin_scope(const char* name, const char* type, s
   const Token layer = innermost_layer();
   // With --step, the Schedule subsamples the scopes with that name, and not the scopes around them.
   const bool is_outer = Schedule::current().terms().step_key == 0 ? open_.empty() : !layer && is_named_step(name);
+  if (is_outer) enter_epoch_inside_ranges();
   const bool is_written = is_outer ? begin_outer(without_number(name), "") : open_.empty() || open_.back().written;
   if (open_.empty() && is_written) write_settings();  // A scope inside this scope may turn out to be a step.
   OpenSpan& span = open_.emplace_back();
@@ -383,7 +415,7 @@ void ThreadRecorder::close_innermost(std::int64_t time_ns, std::optional<std::st
   last_span_failed_ = failed;
   const Level level = selector_.level();
   if (span.is_step) {
-    selector_.end(time_ns - step_begin_ns_, time_ns, failed);
+    selector_.end(time_ns - step_begin_ns_, step_hook_ns_, time_ns, failed);
     batch_.clear();
   }
   if (!outers_.empty() && outers_.back().depth == open_.size()) {

@@ -80,6 +80,9 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
 
   bool is_idle() const { return open_.empty(); }
   void begin_thread();
+  bool can_change_file() const;
+  void begin_epoch();
+  void begin_file();
 
   // Returns the time to pass to end().
   std::int64_t now_ns() { return clock_.now_ns(); }
@@ -127,6 +130,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
     std::size_t depth = 0;  // the span's index in open_
   };
 
+  void enter_epoch_inside_ranges();
   void begin_outside_step(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
   void open(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
   void open_step(Token token, SpanKind kind, std::string_view span, std::string_view inputs, const StepTraits& traits);
@@ -149,6 +153,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   std::vector<OpenSpan> open_;
   DetailSelector selector_;
   std::int64_t step_begin_ns_ = 0;
+  std::int64_t step_hook_ns_ = 0;  // Detail::profiler_ns of the open step
   // The time that it takes to end a step is known too late for that step's Detail, so it goes into the Detail of the
   // next step that has the same Level.
   std::array<std::int64_t, level_names.size()> step_exit_ns_{};

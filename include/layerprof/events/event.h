@@ -151,6 +151,8 @@ struct Detail {
   // This is the time that the profiler's own code took outside the span: just before the span began, and just after the
   // previous step ended. It is 0 for a timing-only step that no hook preceded. Recordings before format 7 lack it.
   std::optional<std::int64_t> profiler_ns;
+  // To limit the overhead, only one of this many recorded steps was given layers at this time. 0 means 1.
+  std::int64_t layers_period = 0;
 };
 
 // Skipped stands for steps of this process that were counted but not recorded. They resemble either the steps whose
@@ -204,6 +206,16 @@ struct Options {
   std::vector<std::string> formulas;    // These are the user's cost formulas, as given to --formula.
   std::optional<std::int64_t> from_ns;  // Steps that begin outside this time window are excluded.
   std::optional<std::int64_t> until_ns;
+
+  // Returns `stored` with the flags that are set here in place of its own. The formulas of both are kept.
+  Options over(Options stored) const {
+    if (warmup) stored.warmup = warmup;
+    if (step) stored.step = step;
+    if (peak_flops) stored.peak_flops = peak_flops;
+    if (peak_bandwidth) stored.peak_bandwidth = peak_bandwidth;
+    stored.formulas.insert(stored.formulas.end(), formulas.begin(), formulas.end());
+    return stored;
+  }
 
   bool operator==(const Options&) const = default;
 };

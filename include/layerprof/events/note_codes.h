@@ -10,6 +10,7 @@
 namespace layerprof::note_codes {
 
 // These notes appear in the report of a run.
+inline constexpr const char* attached_without_layers = "attached_without_layers";
 inline constexpr const char* backward_times = "backward_times";
 inline constexpr const char* collector_failed = "collector_failed";
 inline constexpr const char* compiled = "compiled";

@@ -10,6 +10,7 @@ import ast
 import collections
 import itertools
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ EXTERNAL = ("extern_kernels.", "torch.ops.", "aten.")
 UNKNOWN: dict[str, Any] = {}
 
 _serial = itertools.count()
+# Maps each generated function to its own code and to layerprof's.
+_instrumented: weakref.WeakKeyDictionary[Any, tuple[types.CodeType, types.CodeType]] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -219,7 +222,13 @@ def instrument(call: Any, calls: list[dict[str, Any]], chooser_for: Callable[[li
     for function, code in changes:
         # Older versions of torch share one Python module among all models whose code is the same.
         if function is call:
-            call = types.FunctionType(code, scope, function.__name__)
-        else:
-            function.__code__ = code
+            function = call = types.FunctionType(function.__code__, scope, function.__name__)
+        _instrumented[function] = _instrumented.get(function, (function.__code__,))[0], code
+        function.__code__ = code
     return call
+
+
+def use_instrumented_code(is_used: bool) -> None:
+    """Switches the generated functions between layerprof's code and their own, as a recording starts and stops."""
+    for function, (own, instrumented) in list(_instrumented.items()):
+        function.__code__ = instrumented if is_used else own

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
-from . import imports, native, wrapping
+from . import imports, native, patches, wrapping
 
 
 def model_name(name_or_path: str) -> str:
@@ -40,6 +40,8 @@ class EngineHooks:
         self.on_failure = on_failure
         self.is_on = True
         self._hooked: set[tuple[type, str]] = set()
+        # The program may keep a hooked method that it has bound, and that hook must add no others.
+        patches.on_removal(functools.partial(setattr, self, "is_on", False))
 
     def run(self, action: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         """Returns the result of `action`. Returns None if `action` fails, or if the hooks are off."""

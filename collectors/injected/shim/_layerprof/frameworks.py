@@ -8,7 +8,8 @@ from __future__ import annotations
 import sys
 from operator import attrgetter, methodcaller
 
-from . import native
+from . import launcher, native
+from .patches import patch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def record_layers(layer_class: Any, **description: object) -> None:
             inherited.__get__(None, cls)(**keywords)
         native.hook_class(cls)
 
-    layer_class.__init_subclass__ = classmethod(hook_subclass)
+    patch(layer_class, "__init_subclass__", classmethod(hook_subclass))
 
 
 def attach_paddle(paddle: ModuleType) -> None:
@@ -55,6 +56,12 @@ def attach_tensorflow(tensorflow: ModuleType) -> None:
     native.fact("tensorflow", str(tensorflow.__version__))
 
 
+def _declare_keras(keras: ModuleType) -> None:
+    native.fact("keras", str(keras.__version__))
+    if keras.backend.backend() == "jax":
+        native.note("keras_on_jax", KERAS_ON_JAX)
+
+
 def _declare_keras_at_first_layer(keras: ModuleType) -> None:
     """TensorFlow imports Keras by itself, so only the creation of a layer shows that a program uses Keras."""
     layer_class = keras.layers.Layer
@@ -62,17 +69,18 @@ def _declare_keras_at_first_layer(keras: ModuleType) -> None:
 
     def declare_then_make(cls: type, /, *arguments: object, **keywords: object) -> object:
         layer_class.__new__ = original
-        native.fact("keras", str(keras.__version__))
-        if keras.backend.backend() == "jax":
-            native.note("keras_on_jax", KERAS_ON_JAX)
+        _declare_keras(keras)
         return layer_class.__new__(cls, *arguments, **keywords)
 
-    layer_class.__new__ = staticmethod(declare_then_make)
+    patch(layer_class, "__new__", staticmethod(declare_then_make))
 
 
 def attach_keras(keras: ModuleType) -> None:
     backend, numpy = keras.backend.backend(), sys.modules["numpy"]
-    _declare_keras_at_first_layer(keras)
+    if launcher.started_process:
+        _declare_keras_at_first_layer(keras)
+    else:
+        _declare_keras(keras)  # The program may have created its layers already.
     if backend == "jax":
         return  # To time a layer, layerprof would have to wait for its result, which changes how the program runs.
     plain = attrgetter("shape"), attrgetter("dtype")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import native
+from . import native, patches
 
 TYPE_CHECKING = False  # Importing typing would slow down the start of every Python process.
 if TYPE_CHECKING:
@@ -41,22 +41,34 @@ class _Watcher:
         def execute_then_notify(module: ModuleType) -> None:
             vars(loader).pop("exec_module", None)
             execute(module)
-            action = self.waiting.pop(module.__name__, None)
-            try:
-                if action is not None:
-                    action(module)
-            except Exception as error:
-                native.note("collector_failed", f"Could not attach to {module.__name__}: {error!r}.")
+            if (action := self.waiting.pop(module.__name__, None)) is not None:
+                _attach(action, module)
 
         vars(loader)["exec_module"] = execute_then_notify
 
 
 _watcher = _Watcher()
-sys.meta_path.insert(0, _watcher)
+
+
+def watch() -> None:
+    def unwatch() -> None:
+        _watcher.waiting.clear()
+        # The list is replaced, because another thread may be going through it.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not _watcher]
+
+    sys.meta_path.insert(0, _watcher)
+    patches.on_removal(unwatch)
+
+
+def _attach(action: Callable[[ModuleType], None], module: ModuleType) -> None:
+    try:
+        action(module)
+    except Exception as error:
+        native.note("collector_failed", f"Could not attach to {module.__name__}: {error!r}.")
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
-        action(sys.modules[name])
+    if sys.modules.get(name) is not None:
+        _attach(action, sys.modules[name])
     else:
         _watcher.waiting[name] = action

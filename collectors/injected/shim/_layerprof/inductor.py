@@ -12,7 +12,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import call_sites, compiled_frames, kernel_origins, native, origin_cache, piece_calls
+from . import call_sites, compiled_frames, kernel_origins, native, origin_cache, patches, piece_calls
 from .compiled_frames import Frame, Piece, noting_failure
 from .module_paths import ModuleNamer
 from .site_layers import SiteLayers
@@ -145,3 +145,5 @@ def follow_code(compile_fx: ModuleType) -> None:
 def follow_loading(codecache: ModuleType) -> None:
     """This hook is separate because a program that only loads compiled code never imports the compiler."""
     wrap_if_present(codecache.CompiledFxGraph, "post_compile", _post_compile)
+    call_sites.use_instrumented_code(True)
+    patches.on_removal(lambda: call_sites.use_instrumented_code(False))

@@ -8,7 +8,7 @@ import os
 import types
 import weakref
 
-from . import native, session_options
+from . import native, patches, session_options
 from .wrapping import wrap_if_present
 
 TYPE_CHECKING = False
@@ -36,6 +36,14 @@ def attach(package: types.ModuleType) -> None:
     wrap_if_present(session_class, "run_async", _run_async)
     wrap_if_present(session_class, "end_profiling", _end_profiling)
     atexit.register(_end_all_profiles)
+    patches.on_removal(_forget_sessions)
+
+
+def _forget_sessions() -> None:
+    atexit.unregister(_end_all_profiles)
+    _end_all_profiles()
+    _logs.clear()
+    _bound_inputs.clear()
 
 
 def _provider_names(package: Any, providers: Any, options: Any) -> list[str]:
@@ -48,6 +56,9 @@ def _create(
 ) -> None:
     """Creates a recorded session. The program's options are only read, because threads and sessions may share them."""
     given = session._sess_options
+    if not session_options.can_copy(given):
+        create(session, providers, *rest, **keywords)
+        return
     # Two sessions are created, and the first must not exhaust an iterator of disabled optimisers.
     rest = tuple(list(each) if hasattr(each, "__next__") else each for each in rest)
     log, prefix = native.open_session(os.fsencode(session._model_path or ""), session._model_bytes or b"")
@@ -85,6 +96,8 @@ def _create(
 
 def _record(run: Callable[..., Any], session: Any, arguments: Any, keywords: Any, feed: object) -> Any:
     inner = session._sess
+    if inner not in _logs:  # The session was created before layerprof started.
+        _logs[inner], _ = native.open_session(os.fsencode(session._model_path or ""), b"", False)
     if (log := _logs.get(inner)) is None:
         return run(session, *arguments, **keywords)
     return native.run_session(log, inner, run, (session, *arguments), keywords, feed)

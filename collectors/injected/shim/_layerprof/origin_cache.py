@@ -9,11 +9,11 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
+from . import launcher
 from .compiled_frames import Frame, Piece
 
 # A change to one of these files may change what is stored.
@@ -24,7 +24,7 @@ def _file_for(contents: bytes) -> Path:
     key = hashlib.sha256(contents)
     for name in WRITERS:
         key.update(Path(__file__).with_name(name).read_bytes())
-    return Path(os.environ["LAYERPROF_CACHE"], "inductor", f"{key.hexdigest()[:32]}.json")
+    return Path(launcher.cache, "inductor", f"{key.hexdigest()[:32]}.json")
 
 
 def _file_for_code(call: Any) -> Path:

@@ -11,6 +11,8 @@ import subprocess
 from pathlib import Path
 from types import ModuleType
 
+from . import launcher
+
 SOURCES = Path(__file__).parents[2] / "probe"
 DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -32,9 +34,10 @@ def build(torch: ModuleType) -> str:
     key = hashlib.sha256(repr((torch.__version__, str(root), installed.st_size, installed.st_mtime_ns)).encode())
     for source in sorted(SOURCES.rglob("*.*")):
         key.update(source.read_bytes())
-    library = Path(os.environ["LAYERPROF_CACHE"], f"probe-{key.hexdigest()[:16]}.so")
+    library = Path(launcher.cache, f"probe-{key.hexdigest()[:16]}.so")
     if not _is_intact(library):
         compiler = _find_compiler()
+        library.parent.mkdir(parents=True, exist_ok=True)
         with library.with_suffix(".lock").open("a+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # The ranks of a job all get here at the same time.
             if not _is_intact(library):
@@ -62,7 +65,7 @@ def _find_compiler() -> list[str]:
 
 def _compile(command: list[str], library: Path, version: str) -> None:
     log = library.with_suffix(".log")
-    heading = f"run {os.environ['LAYERPROF_RUN']}\n"
+    heading = f"run {launcher.run}\n"
     # The other processes of a run do not repeat a failed compilation, but the next run tries again.
     if not (log.exists() and log.read_text(errors="replace").startswith(heading)):
         if os.isatty(2):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from . import frameworks, native
+from . import frameworks, launcher, native
+from .patches import patch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def _record_layers(torch: ModuleType) -> None:
         torch.nn.Module,
         children="_modules",
         parameters=["_parameters"],
-        tensors=[(tensor, tensor.size, tensor.dtype.__get__, tensor.stride)],
+        tensors=[(tensor, tensor.size, tensor.dtype.__get__, tensor.stride, torch.nn.Parameter)],
         dtype_names={dtype: dtype_name(dtype) for dtype in dtypes},
         unobserved=torch._C.DisableTorchFunction,
         has_operators=True,
@@ -59,7 +60,7 @@ def _hand_cupti_to_profiler(profiler: Any) -> None:
         native.release_cupti(GPU_LIBRARY)
         return prepare(*arguments, **keywords)
 
-    profiler._prepare_profiler = release_then_prepare
+    patch(profiler, "_prepare_profiler", release_then_prepare)
 
 
 def before_other_observers(profiler: Any) -> None:
@@ -72,7 +73,7 @@ def before_other_observers(profiler: Any) -> None:
 
     for name in ("_enable_profiler", "_enable_profiler_legacy", "_enable_execution_trace_observer"):
         if hasattr(profiler, name):
-            setattr(profiler, name, partial(turn_on_then, getattr(profiler, name)))
+            patch(profiler, name, partial(turn_on_then, getattr(profiler, name)))
 
 
 def record_compilations(callback: ModuleType) -> None:
@@ -91,20 +92,26 @@ def record_compilations(callback: ModuleType) -> None:
         native.end_compilation()
         run_end(*arguments, **keywords)
 
-    handler_class.run_start_callbacks, handler_class.run_end_callbacks = start, end
+    patch(handler_class, "run_start_callbacks", start)
+    patch(handler_class, "run_end_callbacks", end)
 
 
 def record_collectives(c10d: Any) -> None:
     """Times the waits for collectives, and records the rank, which mp.spawn does not put in the environment."""
-    c10d.Work.wait = native.timed_wait(c10d.Work.wait)
+    patch(c10d.Work, "wait", native.timed_wait(c10d.Work.wait))
     update = c10d._update_default_pg
 
-    def update_then_record(group: Any) -> None:
-        update(group)
+    def record_rank(group: Any) -> None:
         if isinstance(group, c10d.ProcessGroup) and group.size() > 1:
             native.rank(group.rank())
 
-    c10d._update_default_pg = update_then_record
+    def update_then_record(group: Any) -> None:
+        update(group)
+        record_rank(group)
+
+    patch(c10d, "_update_default_pg", update_then_record)
+    if not launcher.started_process:  # The program may have joined its group already.
+        record_rank(c10d.GroupMember.WORLD)
 
 
 def rehook_after_tracing(symbolic_trace: ModuleType) -> None:
@@ -112,9 +119,9 @@ def rehook_after_tracing(symbolic_trace: ModuleType) -> None:
     patch_class = symbolic_trace._PatchedFnSetAttr
     revert = patch_class.revert
 
-    def revert_then_hook(patch: Any) -> None:
-        revert(patch)
-        if patch.fn_name == "__call__" and isinstance(patch.frame_dict, type):
-            native.hook_class(patch.frame_dict)
+    def revert_then_hook(fx_patch: Any) -> None:
+        revert(fx_patch)
+        if fx_patch.fn_name == "__call__" and isinstance(fx_patch.frame_dict, type):
+            native.hook_class(fx_patch.frame_dict)
 
-    patch_class.revert = revert_then_hook
+    patch(patch_class, "revert", revert_then_hook)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import weakref
 
+from . import launcher, patches
 from .wrapping import wrap
 
 TYPE_CHECKING = False
@@ -23,9 +24,21 @@ _copies: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKe
 
 
 def watch(options_class: type) -> None:
+    wrap(options_class, "__init__", _remember_creation)
+    patches.on_removal(_calls.clear)
     for name in dir(options_class):
         if name.startswith(("add_", "register_", "set_", "clear_")):
             wrap(options_class, name, _remember)
+
+
+def _remember_creation(create: Callable[..., None], options: Any, /) -> None:
+    create(options)
+    _calls[options] = []
+
+
+def can_copy(options: Any) -> bool:
+    """Options that were created before layerprof started may have had calls that a copy would lack."""
+    return options is None or launcher.started_process or _calls.get(options) is not None
 
 
 def copy(options_class: Any, options: Any, entries: dict[str, str] | None = None) -> Any:
@@ -94,6 +107,8 @@ BORROWED_WEIGHTS = {
 
 def _remember(method: Callable[..., Any], options: Any, /, *arguments: Any, **keywords: Any) -> Any:
     result = method(options, *arguments, **keywords)
+    if not can_copy(options):
+        return result
     # The program may change or reuse a list afterwards.
     kept = [each.copy() if type(each) in (list, dict) else each for each in arguments]
     if (borrow := BORROWED_WEIGHTS.get(method.__name__)) and len(kept) > 1:

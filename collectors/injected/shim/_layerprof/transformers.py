@@ -12,9 +12,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from . import native
+from . import native, patches
 from .engines import EngineHooks
-from .transformers_description import GenerateEngine, engine_of
+from .transformers_description import GenerateEngine, engine_of, forget_engines
 from .transformers_loop import DecodingLoop
 
 LOOPS = "_sample", "_beam_search", "_assisted_decoding"
@@ -160,4 +160,5 @@ def _after_beams(loop: DecodingLoop, result: Any, failed: bool) -> None:
 
 def attach(utils: ModuleType) -> None:
     generate = GenerateHooks(utils)
+    patches.on_removal(forget_engines)
     generate.hooks.run(generate.hook_generate)

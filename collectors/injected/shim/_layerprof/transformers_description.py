@@ -47,6 +47,11 @@ class GenerateEngine:
 _engines: dict[tuple[str, str], GenerateEngine] = {}
 
 
+def forget_engines() -> None:
+    """Makes a later recording declare its engines again."""
+    _engines.clear()
+
+
 def engine_of(version: str, model: Any, generation_config: Any, keywords: dict[str, Any]) -> GenerateEngine:
     """`keywords` are the arguments of generate(). A new engine is recorded."""
     config = model.config

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .patches import patch
+
 
 def hidden_from_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a warning skip this function's frame, so that the warning names the program's own line, as it would have.
@@ -23,7 +25,7 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
     original = declared.__func__ if isinstance(declared, classmethod) else getattr(owner, name)
     method = hidden_from_warnings(lambda *arguments, **keywords: replacement(original, *arguments, **keywords))
     functools.update_wrapper(method, original)
-    setattr(owner, name, type(declared)(method) if isinstance(declared, (staticmethod, classmethod)) else method)
+    patch(owner, name, type(declared)(method) if isinstance(declared, (staticmethod, classmethod)) else method)
 
 
 def wrap_if_present(owner: object, name: str, replacement: Callable[..., Any]) -> None:

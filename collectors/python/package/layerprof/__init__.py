@@ -1,66 +1,15 @@
-"""Marks the layers of your own engine for layerprof. Outside `layerprof run` it does nothing.
+"""Profiles the layers of a model from Python.
 
-with layerprof.layer("fc", "Linear", inputs=[x, w], outputs=[(8, 16)], flops=2 * 8 * 16 * 4):
-    y = x @ w
+with layerprof.profile() as run:
+    model(x)
+run.table("layers")
+
+layerprof.load() opens saved results, and layerprof.layer() marks the layers of your own engine.
 """
 
-from __future__ import annotations
+from ._annotations import layer, set_threads
+from ._block import profile
+from ._program import Error
+from ._run import Run, load
 
-import sys
-from collections.abc import Sequence
-from typing import Any
-
-__all__ = ["layer", "set_threads"]
-
-_native: Any = sys.modules.get("_layerprof.native")
-
-
-def _describe(tensor: Any) -> tuple[str, tuple[int, ...]]:
-    dtype = str(getattr(tensor, "dtype", "float32")).rpartition(".")[2]
-    return dtype, tuple(getattr(tensor, "shape", tensor))
-
-
-class layer:  # noqa: N801
-    """A context manager that records the code inside it as a layer. Layers nest, and the outermost layer is a step.
-
-    Each of `inputs` and `outputs` is an object with `shape` and `dtype`, or a plain shape, which means float32.
-
-    The flops and bytes are the layer's own, and exclude those of the layers and operators inside it. A multiply-add
-    counts as 2 flops, and `matmul_flops` is the part of `flops` that is in matrix products and convolutions. If both
-    byte counts are 0, the sizes of the inputs and outputs are used.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        type: str = "",
-        *,
-        inputs: Sequence[Any] = (),
-        outputs: Sequence[Any] = (),
-        flops: float = 0,
-        matmul_flops: float = 0,
-        read_bytes: float = 0,
-        write_bytes: float = 0,
-    ) -> None:
-        self._facts = name, type, inputs, outputs, flops, matmul_flops, read_bytes, write_bytes
-        self._scopes: list[int] = []
-
-    def __enter__(self) -> None:
-        if _native:
-            name, kind, inputs, outputs, *figures = self._facts
-            self._scopes.append(
-                _native.begin_scope(name, kind, [*map(_describe, inputs)], [*map(_describe, outputs)], *figures)
-            )
-
-    def __exit__(self, *_exception: object) -> None:
-        if _native:
-            _native.end_scope(self._scopes.pop())
-
-
-def set_threads(threads: int) -> None:
-    """Sets how many threads a layer may use, which determines the roofline's peaks.
-
-    The default is PyTorch's thread count, or 1 without PyTorch.
-    """
-    if _native:
-        _native.set_threads(threads)
+__all__ = ["Error", "Run", "layer", "load", "profile", "set_threads"]

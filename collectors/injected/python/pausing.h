@@ -1,0 +1,34 @@
+// Lets the hooks step aside while the Schedule is idle, as in a paused run. A call of a module then costs a few
+// instructions, and PyTorch's operators have no callback.
+//
+// No thread of layerprof runs in the program, so the hooks notice a new window when the program next calls one of them.
+#pragma once
+
+#include <atomic>
+
+#include "collectors/injected/python/gpu.h"
+#include "collectors/recording/writer/schedule.h"
+
+namespace layerprof::python {
+
+// The GPU tracer needs the layers around each CUDA graph that is captured, even while nothing else is recorded. Any
+// thread may call this function.
+inline bool may_pause_hooks() {
+  return recording::Schedule::current().is_idle().load(std::memory_order_relaxed) && !is_tracing_gpu();
+}
+
+// The GIL guards this flag, and the next two functions need the GIL.
+inline bool hooks_were_paused = false;
+
+void switch_hooks(bool is_paused);
+
+// Pauses or resumes the hooks if that is due, and returns whether they are paused.
+inline bool follow_schedule() {
+  const bool is_paused = may_pause_hooks();
+  if (is_paused != hooks_were_paused) [[unlikely]] {
+    switch_hooks(is_paused);
+  }
+  return is_paused;
+}
+
+}  // namespace layerprof::python

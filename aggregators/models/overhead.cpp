@@ -36,15 +36,27 @@ Estimate trimmed_mean(std::vector<double> values) {
                     static_cast<double>(values.size()) / static_cast<double>(middle.size())};
 }
 
-// This pairs a step with the time that it would have taken as a layers-only step.
+// This pairs a step with the time that it would have taken at the reference level.
 struct ComparedStep {
   const StepSummary* step = nullptr;
-  double layers_only_ns = 0;
+  double reference_ns = 0;
 };
 
-// Each step is compared with the nearest similar layers-only steps on both sides, so that the machine's drift cancels.
-std::map<Level, std::vector<ComparedStep>> compare_with_layers_only_steps(const RunScan& scan,
-                                                                          const StepIndices& steady) {
+bool is_baseline(const StepSummary& step) {
+  return step.detail.level == Level::timing_only && step.detail.profiler_ns == 0;
+}
+
+// The reference level is the more frequent of the two lighter levels, because its steps are the nearest to all others.
+Level reference_level(const RunScan& scan, const StepIndices& steady) {
+  const auto steps_at = [&](Level level) {
+    return std::ranges::count(steady, level, [&](auto index) { return scan.steps[index].detail.level; });
+  };
+  return steps_at(Level::timing_only) > steps_at(Level::layers) ? Level::timing_only : Level::layers;
+}
+
+// Each step is compared with the nearest similar reference steps on both sides, so that the machine's drift cancels.
+std::map<Level, std::vector<ComparedStep>> compare_with(Level reference, const RunScan& scan,
+                                                        const StepIndices& steady) {
   // An engine's steps are similar only if they compute as many tokens.
   std::map<std::tuple<std::size_t, std::uint64_t, double>, std::vector<const StepSummary*>> by_kind;
   for (const auto index : steady) {
@@ -56,13 +68,15 @@ std::map<Level, std::vector<ComparedStep>> compare_with_layers_only_steps(const 
       by_kind[{step.variant, step.detail.kind, step.batch.tokens}].push_back(&step);
   }
   std::map<Level, std::vector<ComparedStep>> compared;
-  const auto is_layers_only = [](const StepSummary* step) { return step->detail.level == Level::layers; };
+  const auto is_reference = [&](const StepSummary* step) {
+    return step->detail.level == reference && !is_baseline(*step);
+  };
   for (const auto& [kind, steps] : by_kind) {
-    auto next = std::ranges::find_if(steps, is_layers_only);
+    auto next = std::ranges::find_if(steps, is_reference);
     if (next == steps.end()) continue;
     const StepSummary* before = *next;
     for (auto own = steps.begin(); own != steps.end(); ++own) {
-      if (next < own) next = std::find_if(own, steps.end(), is_layers_only);
+      if (next < own) next = std::find_if(own, steps.end(), is_reference);
       if (next == own) before = *own;
       const StepSummary* after = next == steps.end() ? before : *next;
       compared[(*own)->detail.level].push_back({*own, std::sqrt(before->duration_ns() * after->duration_ns())});
@@ -71,12 +85,12 @@ std::map<Level, std::vector<ComparedStep>> compare_with_layers_only_steps(const 
   return compared;
 }
 
-// Returns the typical ratio of a step's `time_ns` to its time as a layers-only step. The margin is relative.
+// Returns the typical ratio of a step's `time_ns` to its time at the reference level. The margin is relative.
 template <typename Time>
-Estimate ratio_to_layers_only_step(const std::vector<ComparedStep>& steps, const Time& time_ns) {
+Estimate ratio_to_reference(const std::vector<ComparedStep>& steps, const Time& time_ns) {
   std::vector<double> logarithms;
   logarithms.reserve(steps.size());
-  for (const auto& [step, layers_only_ns] : steps) logarithms.push_back(std::log(time_ns(*step) / layers_only_ns));
+  for (const auto& [step, reference_ns] : steps) logarithms.push_back(std::log(time_ns(*step) / reference_ns));
   const auto [mean, margin] = trimmed_mean(std::move(logarithms));
   return {std::exp(mean), margin};
 }
@@ -115,31 +129,34 @@ std::optional<double> duration_in_fact_ns(const RunScan& scan, const std::string
 std::optional<Overhead> overhead_of(const RunScan& scan, const StepIndices& steady, std::int64_t unrecorded_steps) {
   // Fewer steps would give a margin that is too wide to be useful. A run has this many after about 40 steps.
   constexpr std::size_t min_steps = 4;
-  auto compared = compare_with_layers_only_steps(scan, steady);
+  const Level reference = reference_level(scan, steady);
+  auto compared = compare_with(reference, scan, steady);
   auto& timing_only = compared[Level::timing_only];
-  const auto is_baseline = [](const ComparedStep& each) { return each.step->detail.profiler_ns == 0; };
+  const auto is_baseline_step = [](const ComparedStep& each) { return is_baseline(*each.step); };
   std::vector<ComparedStep> baseline;
-  std::ranges::copy_if(timing_only, std::back_inserter(baseline), is_baseline);
-  std::erase_if(timing_only, is_baseline);
+  std::ranges::copy_if(timing_only, std::back_inserter(baseline), is_baseline_step);
+  std::erase_if(timing_only, is_baseline_step);
   if (timing_only.size() < min_steps) return std::nullopt;
 
   // The levels count by their shares of the run. A step that was only counted costs as much as a timing-only step.
   std::map<Level, double> counts{{Level::timing_only, static_cast<double>(unrecorded_steps)}};
   for (const auto index : steady) counts[scan.steps[index].detail.level] += 1;
-  double ratio_sum = 0;
+  Estimate sum;
   double steps = 0;
   for (const auto& [level, count] : counts) {
     if (compared[level].empty()) continue;
-    ratio_sum += count * ratio_to_layers_only_step(compared[level], time_with_hook_ns).mean;
+    const auto [mean, margin] = ratio_to_reference(compared[level], time_with_hook_ns);
+    sum.mean += count * mean;
+    if (level < reference) sum.margin = std::hypot(sum.margin, count * mean * margin);
     steps += count;
   }
 
   const bool has_baseline = baseline.size() >= min_steps;
   const Estimate without_profiler =
-      ratio_to_layers_only_step(has_baseline ? baseline : timing_only, std::mem_fn(&StepSummary::duration_ns));
-  const double ratio = ratio_sum / steps / without_profiler.mean;
+      ratio_to_reference(has_baseline ? baseline : timing_only, std::mem_fn(&StepSummary::duration_ns));
+  const double ratio = sum.mean / steps / without_profiler.mean;
   return Overhead{.ratio = ratio,
-                  .margin = ratio * without_profiler.margin,
+                  .margin = ratio * std::hypot(without_profiler.margin, sum.margin / sum.mean),
                   .thread_start_ns = duration_in_fact_ns(scan, "thread_start_ns"),
                   .leaves_out = unmeasured_costs(scan, timing_only, has_baseline)};
 }

@@ -65,7 +65,7 @@ class Worker:
         """The report's costliest model, if it was profiled."""
         self.process.communicate()
         report = Path(self.folder.name, "report.json")
-        self.model = json.loads(report.read_text())["models"][0] if report.exists() else None
+        self.model = next(iter(json.loads(report.read_text())["models"]), None) if report.exists() else None
         self.folder.cleanup()
         return self.model
 

@@ -14,6 +14,7 @@ from architectures import WORKLOADS
 from decisions import faults, gate, page, turns
 from engines import annotations, onnx
 from harness import LAYERPROF, STEADY_HEAP, Worker, alternate, print_table, ratio_text
+from instructions import instructions
 from llm import llm
 from overhead import overhead
 from serving import serving
@@ -90,6 +91,7 @@ def main() -> None:
         serving,
         llm,
         overhead,
+        instructions,
         accuracy,
         roofs,
         advice,

@@ -25,9 +25,25 @@ struct Caller {
 
 class KnownCallers {
  public:
+  struct Entry {
+    Caller caller;
+    std::shared_ptr<ModuleSite> site;
+    const LayerClasses* framework = nullptr;
+    std::uint64_t calls = 0;
+  };
+
+  // Returns the trusted place from which `module` was last called, or null.
+  const Entry* latest_of(const PyObject* module) const {
+    const Entry* entry = latest_[recording::mix_bits(reinterpret_cast<std::uintptr_t>(module)) % latest_.size()];
+    return entry && entry->caller.module == module && entry->calls >= trusted_calls && entry->site->is_of(module)
+               ? entry
+               : nullptr;
+  }
+
   // Returns null if the stack must be inspected. The result must then be passed to learn().
   std::shared_ptr<ModuleSite> find(const Caller& caller, const Ref& module) {
     Entry& entry = entry_of(caller);
+    latest_[recording::mix_bits(reinterpret_cast<std::uintptr_t>(module.get())) % latest_.size()] = &entry;
     if (entry.caller != caller || entry.calls < trusted_calls || !entry.site->is_of(module)) return nullptr;
     return ++entry.calls % calls_per_inspection == 0 ? nullptr : entry.site;
   }
@@ -38,19 +54,13 @@ class KnownCallers {
     if (site && entry.caller == caller && entry.site == site) {
       entry.calls += entry.calls < trusted_calls ? 1 : 0;
     } else {
-      entry = {caller, site};
+      entry = {caller, site, site ? LayerClasses::of(site->module()) : nullptr};
     }
   }
 
  private:
   static constexpr std::uint64_t trusted_calls = 64;
   static constexpr std::uint64_t calls_per_inspection = 256;
-
-  struct Entry {
-    Caller caller;
-    std::shared_ptr<ModuleSite> site;
-    std::uint64_t calls = 0;
-  };
 
   Entry& entry_of(const Caller& caller) {
     const auto addresses =
@@ -59,6 +69,7 @@ class KnownCallers {
   }
 
   std::array<Entry, 256> entries_;
+  std::array<const Entry*, 64> latest_{};  // by a hash of the module
 };
 
 }  // namespace layerprof::python

@@ -45,6 +45,7 @@ struct ThreadState {
   // This is set inside a hook. The garbage collector may run a finaliser there, whose calls must not be recorded.
   bool busy = false;
   bool wants_outputs = false;
+  bool has_run_baseline = false;
   bool calls_forward = false;  // The thread has called a forward() directly at least once.
   std::uint64_t forward_serial = 0;
   const ModuleSite* forward_site = nullptr;  // The open layer that was entered through forward(), if any.
@@ -87,6 +88,13 @@ struct CallTimes {
   std::optional<std::uint64_t> operator_mode;
 };
 
+// Returns StepTraits::fingerprint. A step on a GPU has none, because the GPU tracer must hear of each step.
+std::uint64_t fingerprint_of(const LayerClasses& framework, PyObject* positional, PyObject* keywords,
+                             const ModuleSite& site, std::uint64_t operator_mode) {
+  const auto arguments = is_tracing_gpu() ? 0 : fingerprint_arguments(framework, positional, keywords);
+  return arguments == 0 ? 0 : arguments ^ (recording::mix_bits(operator_mode + recording::mix_bits(site.mode())) << 1U);
+}
+
 // Call this when a step has begun. A capture needs the whole step, and a skipped step needs no GPU tracing.
 void coordinate_with_gpu_tracer(ThreadRecorder& recorder) {
   if (is_capturing()) recorder.record_rest_in_full();
@@ -103,9 +111,19 @@ void begin_outermost(ThreadRecorder& recorder, const void* token, ModuleSite& si
   // Only an operator can reveal that a directly called forward() raised. So operators stay on while the thread is in
   // the forward() itself, and a forward() without child modules is always fully recorded.
   recorder.begin_step(token, site.encoded_span(), inputs.bytes(),
-                      {&site, site.mode(), times.operator_mode, hash_arguments(framework, positional, keywords),
-                       framework.has_operators, is_forward && site.is_leaf(), !is_forward, times.entered_ns,
-                       times.callee, times.baseline_begin_ns});
+                      {.layer = &site,
+                       .mode = site.mode(),
+                       .operator_mode = times.operator_mode,
+                       .arguments = hash_arguments(framework, positional, keywords),
+                       .has_operators = framework.has_operators,
+                       .is_always_full = is_forward && site.is_leaf(),
+                       .pauses_operators = !is_forward,
+                       .entered_ns = times.entered_ns,
+                       .callee = times.callee,
+                       .baseline_begin_ns = times.baseline_begin_ns,
+                       .fingerprint = times.operator_mode ? fingerprint_of(framework, positional.get(), keywords.get(),
+                                                                           site, *times.operator_mode)
+                                                          : 0});
   coordinate_with_gpu_tracer(recorder);
   state.wants_outputs =
       !recorder.muted() && recorder.stage() == StageKind::running && site.wants_outputs(inputs.bytes());
@@ -268,8 +286,10 @@ PyObject* call_outermost(PyObject* module, PyObject* positional, PyObject* keywo
 [[gnu::noinline]] PyObject* call_as_baseline(ThreadRecorder& recorder, PyObject* module, PyObject* positional,
                                              PyObject* keywords) {
   run_hook(recorder, [&] { recorder.mute(module); });
+  // A thread's first switch includes PyTorch's setup of the thread, which a step without the profiler pays for too.
+  const auto setup_ns = std::exchange(state.has_run_baseline, true) ? 0 : recording::now_ns();
   recording::DetailSelector::turn_operators_off();
-  const auto begin_ns = recording::now_ns();
+  const auto begin_ns = setup_ns != 0 ? setup_ns : recording::now_ns();
   PyObject* result = call_outermost(module, positional, keywords, true);
   const auto end_ns = recording::now_ns();
   recording::DetailSelector::turn_operators_on();
@@ -321,14 +341,8 @@ bool needs_no_layer(ThreadRecorder& recorder, PyObject* module) {
   return is_own;
 }
 
-[[gnu::noinline]] PyObject* call_while_recording(PyObject* module, PyObject* positional, PyObject* keywords) {
-  // A call that may begin a step reads the clock on entry, to measure the hook's overhead. If it is certain to be an
-  // outermost call, the clock is read first, because a new thread's first use of its thread-local variables is slow.
-  std::int64_t entered_ns = hooks->outermost_calls == 0 ? recording::now_ns() : 0;
-  auto* recorder = ThreadRecorder::existing();
-  const bool is_inner = recorder && (recorder->innermost_layer() || recorder->muted());
-  if (entered_ns == 0 && !is_inner) entered_ns = recording::now_ns();
-  recorder = state.busy || recording_failed ? nullptr : is_inner ? recorder : ThreadRecorder::current();
+[[gnu::noinline]] PyObject* call_unrepeated(ThreadRecorder* recorder, PyObject* module, PyObject* positional,
+                                            PyObject* keywords, std::int64_t entered_ns) {
   if (recorder && is_capturing()) run_hook(*recorder, [&] { recorder->record_rest_in_full(); });
   if (!recorder || needs_no_layer(*recorder, module)) return hooks->slot.call_original(module, positional, keywords);
   if (recorder->takes_baseline_of(module) && !is_capturing())
@@ -336,8 +350,41 @@ bool needs_no_layer(ThreadRecorder& recorder, PyObject* module) {
   return call_as_layer(recorder, module, positional, keywords, entered_ns);
 }
 
+// Begins a repeat of the thread's previous step (see DetailSelector), and returns whether that was possible.
+bool begin_repeat(ThreadRecorder& recorder, PyObject* module, PyObject* positional, PyObject* keywords,
+                  std::int64_t entered_ns) {
+  const auto* known = recorder.may_repeat(module) ? hooks->callers.latest_of(module) : nullptr;
+  return known && recorder.begin_repeat(fingerprint_of(*known->framework, positional, keywords, *known->site,
+                                                       recording::DetailSelector::operator_mode()),
+                                        entered_ns);
+}
+
+PyObject* call_as_repeat(ThreadRecorder& recorder, PyObject* module, PyObject* positional, PyObject* keywords) {
+  PyObject* result = call_outermost(module, positional, keywords, true);
+  if (ThreadRecorder::existing() == &recorder) {
+    recorder.end_repeat(!result);
+  } else {
+    recording::DetailSelector::turn_operators_on();  // The call forked, or recording has stopped.
+  }
+  return result;
+}
+
+[[gnu::noinline, gnu::hot, gnu::flatten]] PyObject* call_while_recording(PyObject* module, PyObject* positional,
+                                                                         PyObject* keywords) {
+  // A call that may begin a step reads the clock on entry, to measure the hook's overhead. If it is certain to be an
+  // outermost call, the clock is read first, because a new thread's first use of its thread-local variables is slow.
+  std::int64_t entered_ns = hooks->outermost_calls == 0 ? recording::now_ns() : 0;
+  auto* recorder = ThreadRecorder::existing();
+  const bool is_inner = recorder && (recorder->innermost_layer() || recorder->muted());
+  if (entered_ns == 0 && !is_inner) entered_ns = recording::now_ns();
+  recorder = state.busy || recording_failed ? nullptr : is_inner ? recorder : ThreadRecorder::current();
+  if (recorder && begin_repeat(*recorder, module, positional, keywords, entered_ns))
+    return call_as_repeat(*recorder, module, positional, keywords);
+  return call_unrepeated(recorder, module, positional, keywords, entered_ns);
+}
+
 // This is the hook in the call slot of every layer class.
-PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
+[[gnu::hot]] PyObject* call_module(PyObject* module, PyObject* positional, PyObject* keywords) {
   if (hooks->muted_thread == __builtin_thread_pointer() || follow_schedule())
     return hooks->slot.call_original(module, positional, keywords);
   return call_while_recording(module, positional, keywords);

@@ -62,7 +62,8 @@ class ModuleSite : public std::enable_shared_from_this<ModuleSite> {
   // until it meets one whose class is its type.
   bool adopts(const Ref& module);
 
-  bool is_of(const Ref& module) const { return weak_module_.referent() == module.get(); }
+  bool is_of(const Ref& module) const { return is_of(module.get()); }
+  bool is_of(const PyObject* module) const { return weak_module_.referent() == module; }
   // Returns None if the site has no module, or if the module was freed.
   Ref module() const { return weak_module_.call(); }
   bool expired() const { return weak_module_.call().is_none(); }

@@ -1,6 +1,7 @@
 #include "collectors/injected/python/tensors.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "collectors/recording/writer/schedule.h"
 
@@ -43,13 +44,13 @@ std::size_t find_impl_word(const LayerClasses& framework, const Ref& tensor) {
 
 // Only PyTorch's description of its tensors has strides. A subclass may override what Python sees of a tensor.
 std::optional<recording::TensorView> plain_view_of(const LayerClasses& framework, const TensorClass& type,
-                                                   const Ref& tensor) {
-  const auto* own_type = reinterpret_cast<PyObject*>(Py_TYPE(tensor.get()));
+                                                   PyObject* tensor) {
+  const auto* own_type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
   if (!view_of_impl || type.strides.is_none() || (own_type != type.type.get() && own_type != type.parameter_type.get()))
     return std::nullopt;
   static std::optional<std::size_t> word;
-  if (!word) word = find_impl_word(framework, tensor);
-  const void* impl = *word == 0 ? nullptr : reinterpret_cast<const void* const*>(tensor.get())[*word];
+  if (!word) word = find_impl_word(framework, Ref::share(tensor));
+  const void* impl = *word == 0 ? nullptr : reinterpret_cast<const void* const*>(tensor)[*word];
   recording::TensorView view;
   return impl && view_of_impl(impl, &view) ? std::optional(view) : std::nullopt;
 }
@@ -119,7 +120,7 @@ void add_to_hash(const LayerClasses& framework, const Ref& object, std::uint64_t
   if (!object || --budget < 0) return;
   PyObject* given = object.get();
   if (const TensorClass* type = framework.class_of(object)) {
-    if (const auto view = plain_view_of(framework, *type, object)) {
+    if (const auto view = plain_view_of(framework, *type, given)) {
       std::for_each_n(view->sizes, view->rank, add);
       return;
     }
@@ -142,7 +143,69 @@ void add_to_hash(const LayerClasses& framework, const Ref& object, std::uint64_t
   }
 }
 
+class Fingerprint {
+ public:
+  explicit Fingerprint(const LayerClasses& framework) : framework_(framework) {}
+
+  // Returns false for an object that is not simple, and for too many objects.
+  bool add(PyObject* object) {
+    const PyTypeObject* type = Py_TYPE(object);
+    mix(reinterpret_cast<std::uintptr_t>(type));
+    if (--budget_ < 0) return false;
+    if (const auto view = plain_view_of(framework_, framework_.tensors.front(), object)) {
+      mix(static_cast<std::uint64_t>(view->dtype) << 8U | static_cast<std::uint64_t>(view->device));
+      for (std::size_t at = 0; at < view->rank; ++at) mix(view->sizes[at], view->strides[at]);
+      return true;
+    }
+    if (type == &PyTuple_Type) return add_items<PyTuple_GetItem>(object);
+    if (type == &PyList_Type) return add_items<PyList_GetItem>(object);
+    if (type == &PyDict_Type) return add_entries(object);
+    if (type == &PyLong_Type || type == &PyBool_Type) mix(Ref::share(object).integer().value_or(0));
+    return type == &PyLong_Type || type == &PyBool_Type || object == Py_None || type == &PyFloat_Type ||
+           type == &PyUnicode_Type;
+  }
+
+  std::uint64_t hash() const { return hash_ | 1U; }
+
+ private:
+  template <typename... Numbers>
+  void mix(Numbers... numbers) {
+    constexpr std::uint64_t multiplier = 0x9E3779B97F4A7C15;
+    ((hash_ = (std::rotl(hash_, 23) + static_cast<std::uint64_t>(numbers)) * multiplier), ...);
+  }
+
+  template <auto item_of>
+  bool add_items(PyObject* sequence) {
+    for (Py_ssize_t at = 0; at < Py_SIZE(sequence); ++at) {
+      if (!add(item_of(sequence, at))) return false;
+    }
+    mix(Py_SIZE(sequence));
+    return true;
+  }
+
+  // The names of keywords are interned, so their addresses tell them apart.
+  bool add_entries(PyObject* dict) {
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value) != 0;) {
+      mix(reinterpret_cast<std::uintptr_t>(key));
+      if (!add(value)) return false;
+    }
+    return true;
+  }
+
+  const LayerClasses& framework_;
+  std::uint64_t hash_ = 0;
+  int budget_ = 24;
+};
+
 }  // namespace
+
+[[gnu::hot]] std::uint64_t fingerprint_arguments(const LayerClasses& framework, PyObject* positional,
+                                                 PyObject* keywords) {
+  Fingerprint fingerprint(framework);
+  return positional && fingerprint.add(positional) && (!keywords || fingerprint.add(keywords)) ? fingerprint.hash() : 0;
+}
 
 void view_plain_tensors(bool (*view)(const void* tensor, recording::TensorView* view)) { view_of_impl = view; }
 
@@ -176,7 +239,7 @@ Ref find_input(const LayerClasses& framework, const Ref& positional, const Ref& 
 void encode_tensor(const LayerClasses& framework, const Ref& tensor, recording::Encoder& out) {
   const TensorClass* type = framework.class_of(tensor);
   if (!type) return;
-  if (const auto view = plain_view_of(framework, *type, tensor)) {
+  if (const auto view = plain_view_of(framework, *type, tensor.get())) {
     out.tensor(view->dtype, view->device, Storage::strided, {view->sizes, view->rank}, {view->strides, view->rank});
     return;
   }
@@ -191,7 +254,7 @@ void encode_tensor(const LayerClasses& framework, const Ref& tensor, recording::
 DType dtype_of(const LayerClasses& framework, const Ref& tensor) {
   const TensorClass* type = framework.class_of(tensor);
   if (!type) return DType::unknown;
-  if (const auto view = plain_view_of(framework, *type, tensor)) return view->dtype;
+  if (const auto view = plain_view_of(framework, *type, tensor.get())) return view->dtype;
   const Unobserved unobserved(framework);
   return dtype_in(framework, *type, tensor);
 }

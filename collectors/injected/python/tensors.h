@@ -21,6 +21,10 @@ Ref find_input(const LayerClasses& framework, const Ref& positional, const Ref& 
 // Hashes the shapes, lengths and integers among a call's arguments, since any of them may change the call's work.
 std::uint64_t hash_arguments(const LayerClasses& framework, const Ref& positional, const Ref& keywords);
 
+// Hashes all that hash_arguments() and the encoding of the input depend on. Returns 0 unless the arguments are few and
+// simple enough for that to be much quicker than those functions.
+std::uint64_t fingerprint_arguments(const LayerClasses& framework, PyObject* positional, PyObject* keywords);
+
 // Appends nothing if `tensor` is not a tensor of the framework.
 void encode_tensor(const LayerClasses& framework, const Ref& tensor, recording::Encoder& out);
 

@@ -61,7 +61,8 @@ struct OperatorTraits {
 
 // Asking for a schema copies it, so the traits are cached by the address of the operator's name.
 OperatorTraits traits_of(const at::RecordFunction& function, const char* name) {
-  thread_local std::array<OperatorTraits, 512> cache;
+  // The cache is on the heap, because glibc clears all thread-local variables on a new thread's first use of any.
+  thread_local std::vector<OperatorTraits> cache(512);
   constexpr std::size_t ways = 8;
   OperatorTraits* entry = &cache[reinterpret_cast<std::uintptr_t>(name) / 16 % (cache.size() - ways - 1)];
   for (const OperatorTraits* last = entry + ways; entry != last && entry->name && entry->name != name;) ++entry;

@@ -94,7 +94,7 @@ const StepDecision& DetailSelector::begin_start_up(std::uint64_t root) {
   level_ = decision.detail.level = Level::layers;
   outcome_ = {.level = level_};
   has_operators_ = false;
-  baseline_callee_ = nullptr;
+  baseline_callee_ = repeat_.history = nullptr;
   return decision;
 }
 
@@ -119,6 +119,7 @@ const StepDecision& DetailSelector::begin(std::string_view span, std::string_vie
       level_ == Level::timing_only && !is_baseline && decision.detail.stride == 1 && !decision.is_skipped;
   baseline_callee_ = may_precede_baseline ? traits.callee : nullptr;
   last_history_ = decision.history;
+  last_callee_ = traits.callee;
   decision.is_skipped &= !ends_burst;
   decision.detail.arguments = traits.arguments >> 43U;  // The top 21 bits take three bytes as a varint.
   // The hashes start from 1, because 0 means unknown.
@@ -128,8 +129,52 @@ const StepDecision& DetailSelector::begin(std::string_view span, std::string_vie
   level_ = std::max(level_, operators ? Level::full : Level::layers);
   decision.detail.level = level_;
   has_operators_ = operators != nullptr;
+  const bool may_repeat = traits.fingerprint != 0 && Schedule::current().terms().step_key == 0 &&
+                          Schedule::current().detail() != DetailMode::full;
+  repeat_ = {may_repeat ? decision.history : nullptr,
+             {Level::timing_only, 1, decision.detail.kind, decision.detail.arguments}};
   if (traits.pauses_operators) pause_operators();
   return decision;
+}
+
+const StepDecision* DetailSelector::begin_repeat(std::int64_t time_ns) {
+  Schedule& schedule = Schedule::current();
+  const bool records_everything = schedule.records_everything();
+  repeat_.is_skipped = !records_everything && !schedule.takes(time_ns);
+  if (repeat_.is_skipped ? follows_recorded_step_ || repeat_.history->is_new()
+                         : !repeat_.history->takes_timing_only_step())
+    return nullptr;
+  repeat_.detail.stride = records_everything ? 1 : schedule.stride();
+  if (repeat_.is_skipped) {
+    repeat_.skipped_from_ns = schedule.in_window(time_ns) ? time_ns : 0;
+  } else if (!records_everything) {
+    schedule.extend_burst(time_ns, time_ns + 2 * repeat_.history->last_duration_ns());
+  }
+  follows_recorded_step_ = !repeat_.is_skipped;
+  outcome_.compiled = false;
+  if (has_operators_) turn_operators_off();
+  return &repeat_;
+}
+
+void DetailSelector::end_repeat(std::int64_t duration_ns, std::int64_t hook_ns, std::int64_t end_ns, bool failed) {
+  turn_operators_on();
+  if (!repeat_.history) return;  // The selector was restarted during the step.
+  if (!failed) repeat_.count_if_skipped(end_ns);
+  if (repeat_.is_skipped && !outcome_.compiled) return;
+  repeat_.history->update({.level = Level::timing_only,
+                           .duration_ns = duration_ns,
+                           .hook_ns = hook_ns,
+                           .failed = failed,
+                           .compiled = outcome_.compiled});
+  ++repeats_;
+  if (!failed && repeat_.detail.stride == 1 && takes_baseline_after(*repeat_.history, duration_ns))
+    baseline_callee_ = last_callee_;
+}
+
+bool DetailSelector::takes_baseline_after(StepHistory& history, std::int64_t duration_ns) const {
+  constexpr std::int64_t min_repeats = 32;             // By then the next call very probably has the same input.
+  constexpr std::int64_t max_baseline_ns = 1'000'000;  // The hook's cache misses slow a longer step by under 1%.
+  return repeats_ >= min_repeats && duration_ns <= max_baseline_ns && history.takes_baseline();
 }
 
 void DetailSelector::pause_operators() const {
@@ -145,10 +190,7 @@ void DetailSelector::end(std::int64_t duration_ns, std::int64_t hook_ns, std::in
   outcome_.failed = failed;
   if (!decision_->is_skipped || outcome_.compiled) decision_->history->update(outcome_);
   if (!failed) decision_->count_if_skipped(end_ns);
-  constexpr std::int64_t min_repeats = 32;             // By then the next call very probably has the same input.
-  constexpr std::int64_t max_baseline_ns = 1'000'000;  // The hook's cache misses slow a longer step by under 1%.
-  if (baseline_callee_ &&
-      (failed || repeats_ < min_repeats || duration_ns > max_baseline_ns || !decision_->history->takes_baseline()))
+  if (baseline_callee_ && (failed || !takes_baseline_after(*decision_->history, duration_ns)))
     baseline_callee_ = nullptr;
   decision_.reset();
 }

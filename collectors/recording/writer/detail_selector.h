@@ -40,6 +40,8 @@ struct StepTraits {
   std::int64_t entered_ns = 0;         // when the profiler's hook began to handle this call
   const void* callee = nullptr;        // the object that is called, if the hook can run it as a baseline step
   std::int64_t baseline_begin_ns = 0;  // the start of a baseline step, which has already run; otherwise 0
+  // This is a hash of everything about the call that the step's kind and arguments depend on, or 0 if there is none.
+  std::uint64_t fingerprint = 0;
   bool is_engine_step = false;
   bool is_gpu_paused = false;  // The GPU work of the step is not traced.
   // The ThreadRecorder sets the remaining fields.
@@ -82,6 +84,13 @@ class DetailSelector {
   // baseline step is taken only where the same short step has been repeated many times.
   bool takes_baseline_of(const void* callee) { return std::exchange(baseline_callee_, nullptr) == callee; }
 
+  // A repeat is a timing-only or skipped step that is called just as the thread's previous step was. It needs none of
+  // the work of begin() and end(), which would take a tenth of the time of a very small model. begin_repeat() returns
+  // null if the step needs that work after all. Otherwise it turns the operator callbacks off until end_repeat().
+  bool may_repeat() const { return repeat_.history && !baseline_callee_; }
+  const StepDecision* begin_repeat(std::int64_t time_ns);
+  void end_repeat(std::int64_t duration_ns, std::int64_t hook_ns, std::int64_t end_ns, bool failed);
+
   bool in_step() const { return decision_.has_value(); }
   bool skips_step() const { return decision_ && decision_->is_skipped; }
   Level level() const { return level_; }
@@ -121,9 +130,12 @@ class DetailSelector {
   const StepDecision& begin_start_up(std::uint64_t root);
   StepHistory::Choice choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const;
   bool is_first_after_burst(const StepDecision& decision) const;
+  bool takes_baseline_after(StepHistory& history, std::int64_t duration_ns) const;
 
   std::optional<StepDecision> decision_;  // set while a step is open
+  StepDecision repeat_;                   // `history` is null unless the latest step may be repeated.
   const StepHistory* last_history_ = nullptr;
+  const void* last_callee_ = nullptr;
   std::int64_t repeats_ = 0;               // consecutive steps with the same kind and arguments
   const void* baseline_callee_ = nullptr;  // the object whose next call is a baseline step
   Level level_ = Level::full;

@@ -75,7 +75,7 @@ void FileWriter::change_thread(int tid) noexcept {
   limit_ = 0;
 }
 
-bool FileWriter::make_room(std::size_t room) noexcept {
+[[gnu::noinline]] bool FileWriter::make_room(std::size_t room) noexcept {
   if (error_ != 0) return false;
   if (const auto tid = std::exchange(new_tid_, std::nullopt)) {
     tid_ = *tid;

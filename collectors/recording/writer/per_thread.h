@@ -12,6 +12,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <memory>
 #include <utility>
 
@@ -28,7 +29,12 @@ class PerThread {
   // continues to record, in files of its own.
   static void start(const Destination& destination) {
     destination.make_current();
-    if (has_started_.exchange(true)) return;
+    static std::atomic<bool> is_first = true;
+    if (!is_first.exchange(false)) return;
+    // The destructor of a thread_local would cost each new thread some microseconds, and the loader's lock.
+    pthread_key_create(&exit_key_, [](void* /*value*/) { close_at_thread_exit(); });
+    std::atexit(close_at_thread_exit);
+    has_started_ = true;
     pthread_atfork(nullptr, nullptr, [] {
       // The inherited recorder is leaked, because the child may return into a call that still points at it.
       if (auto* inherited = std::exchange(recorder_, nullptr)) inherited->file_.abandon();
@@ -42,7 +48,7 @@ class PerThread {
     Recorder* recorder = recorder_;
     if (!recorder) [[unlikely]] {
       if (exiting_ || !has_started_ || Schedule::current().is_stopped()) return nullptr;
-      thread_local const CloseAtThreadExit closer;
+      pthread_setspecific(exit_key_, &exit_key_);
       recorder = take_spare();
       recorder_ = recorder = recorder ? recorder : new Recorder(*Destination::current(), getpid(), gettid());
     }
@@ -115,13 +121,11 @@ class PerThread {
   FileWriter file_;
 
  private:
-  struct CloseAtThreadExit {
-    ~CloseAtThreadExit() {
-      exiting_ = true;
-      Recorder* recorder = std::exchange(recorder_, nullptr);
-      if (recorder && !keep_spare(recorder)) delete recorder;
-    }
-  };
+  static void close_at_thread_exit() {
+    exiting_ = true;
+    Recorder* recorder = std::exchange(recorder_, nullptr);
+    if (recorder && !keep_spare(recorder)) delete recorder;
+  }
 
   static bool keep_spare(Recorder* recorder) {
     recorder->flush();
@@ -147,6 +151,7 @@ class PerThread {
 
   static inline std::array<std::atomic<Recorder*>, 64> spares_;
   static inline std::atomic<bool> has_started_;
+  static inline pthread_key_t exit_key_;
   // These variables have no destructors, so they can still be read after the thread's destructors have run.
   static inline thread_local Recorder* recorder_ = nullptr;
   static inline thread_local bool exiting_ = false;

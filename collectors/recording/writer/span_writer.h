@@ -50,6 +50,9 @@ class SpanWriter {
     return values && values->size() <= max_record_bytes / 2 ? values_.id_of(*values, file_) : 0;
   }
 
+  // All ids are valid while this number stays the same. It is never 0.
+  std::uint64_t generations() const { return std::uint64_t{spans_.generation()} << 32U | values_.generation(); }
+
   // Works like define_span() for an annotated range. It caches ids by the addresses of the two strings, so it is
   // fastest for string literals.
   std::uint32_t define_scope(const char* name, const char* type) {

@@ -35,6 +35,11 @@ bool is_picked_among_picks(std::uint64_t number, std::uint64_t period) {
   return true;
 }
 
+// Shortens a period so that `steps` steps at that period have at least `picks` picks.
+std::int64_t ramped(std::int64_t period, std::int64_t steps, std::int64_t picks) {
+  return std::min(period, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(steps / picks) | 1U)));
+}
+
 }  // namespace
 
 void StepHistory::start() {
@@ -97,26 +102,34 @@ bool StepHistory::takes_extra_step(std::int64_t steady) {
   return true;
 }
 
+std::int64_t StepHistory::layers_period(std::int64_t steady) const {
+  constexpr std::int64_t sample_steps = 64;
+  const bool has_only_full_steps = Schedule::current().detail() == DetailMode::with_operators;
+  return ramped(has_only_full_steps ? budget_.period_of_full_steps_alone() : budget_.layers_period(), steady,
+                sample_steps);
+}
+
+bool StepHistory::takes_timing_only_step() {
+  auto number = steps_.load(std::memory_order_relaxed);
+  const auto steady = number - first_full_steps();
+  return steady > 0 && number >= full_until_.load(std::memory_order_relaxed) &&
+         !is_picked_among_picks(steady, layers_period(steady)) && steps_.compare_exchange_strong(number, number + 1);
+}
+
 // Returns the level of a steady step that shows no sign of a change.
 StepHistory::Choice StepHistory::regular_level(std::int64_t steady) const {
   constexpr std::int64_t timing_only_period = 8;
   constexpr std::int64_t min_full_period = 64;
   constexpr std::int64_t min_full_period_if_varying = 32;
-  constexpr std::int64_t sample_steps = 64;      // An even sample of the run has at least this many steps with layers,
-  constexpr std::int64_t sample_full_steps = 4;  // and this many fully recorded steps.
-  const auto ramped = [&](std::int64_t period, std::int64_t steps) {
-    return std::min(period, static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(steady / steps | 1U)));
-  };
-  const bool has_only_full_steps = Schedule::current().detail() == DetailMode::with_operators;
-  const Level with_layers = has_only_full_steps ? Level::full : Level::layers;
+  constexpr std::int64_t sample_full_steps = 4;
+  const Level with_layers = Schedule::current().detail() == DetailMode::with_operators ? Level::full : Level::layers;
   // The first steady steps all have layers, because a short run needs all of them for the times of its layers.
   if (steady < timing_only_period) return {with_layers};
-  const auto period =
-      ramped(has_only_full_steps ? budget_.period_of_full_steps_alone() : budget_.layers_period(), sample_steps);
+  const auto period = layers_period(steady);
   if (!is_picked_among_picks(steady, period)) return {Level::timing_only, period};
   const auto full_period =
       std::max({varies_.load(std::memory_order_relaxed) ? min_full_period_if_varying : min_full_period,
-                ramped(budget_.full_period(), sample_full_steps), 2 * period});
+                ramped(budget_.full_period(), steady, sample_full_steps), 2 * period});
   if (is_picked_among_picks(steady, full_period)) return {Level::full, period};
   const bool is_timing_only = period == 1 && is_picked(steady, timing_only_period);
   return {is_timing_only ? Level::timing_only : with_layers, period};

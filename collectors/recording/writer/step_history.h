@@ -59,7 +59,11 @@ class StepHistory {
   // choice depends only on their count and on the periods. A longer period picks a subset of the steps that a shorter
   // period picks, so the ranks of a job record details in the same steps.
   Choice next_level(std::uint64_t arguments = 0, bool follows_other_kind = false);
-  // Does the same for an engine's step. `size` is the history of the steps of this kind that have about as many tokens.
+  // Counts the next step and returns true if the overhead makes that step timing-only. Its arguments must be those of
+  // an earlier step. After a result of false, call next_level().
+  bool takes_timing_only_step();
+  // Works like next_level() for an engine's step. `size` is the history of the steps of this kind that have about as
+  // many tokens.
   Level next_engine_level(StepHistory& size);
 
   // Describes what a recorded step did.
@@ -100,6 +104,7 @@ class StepHistory {
  private:
   static void forget_all();
   void restart();
+  std::int64_t layers_period(std::int64_t steady) const;
   Choice regular_level(std::int64_t steady) const;
   bool takes_extra_step(std::int64_t steady);
   bool has_changed_duration(const Outcome& outcome);

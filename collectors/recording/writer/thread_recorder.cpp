@@ -45,7 +45,8 @@ void ThreadRecorder::begin_thread() {
 }
 
 bool ThreadRecorder::can_change_file() const {
-  return stage_ == StageKind::running && !selector_.in_step() && std::ranges::none_of(open_, &OpenSpan::written);
+  return stage_ == StageKind::running && !selector_.in_step() && !is_open(&repeated_) &&
+         std::ranges::none_of(open_, &OpenSpan::written);
 }
 
 // Call this before a step. A range around many steps may never end, so it must not keep those steps in the file of an
@@ -57,6 +58,7 @@ void ThreadRecorder::enter_epoch_inside_ranges() {
 
 void ThreadRecorder::begin_epoch() {
   roots_.fill(0);
+  repeated_ = {};
   has_skipped_ = true;
   if (file_.error() != 0) {
     // The spans that were open when recording stopped have never been ended.
@@ -218,6 +220,11 @@ std::int64_t ThreadRecorder::write_begin(std::string_view span, std::optional<st
   opened.written = true;
   const auto span_id = writer_.define_span(span);
   const auto inputs_id = writer_.define_values(inputs);
+  if (opened.is_step) {
+    repeated_.span = span_id;
+    repeated_.inputs = inputs_id;
+    repeated_.generations = writer_.generations();
+  }
   if (!opened.samples_usage) {
     const auto time_ns = earlier_ns != 0 ? earlier_ns : opened.is_step ? recording::now_ns() : clock_.now_ns();
     writer_.begin(time_ns, span_id, inputs_id);
@@ -241,7 +248,10 @@ void ThreadRecorder::begin_step(Token token, std::string_view span, std::string_
     return next_batch_.clear();
   }
   enter_epoch_inside_ranges();
-  if (!next_batch_.record.empty()) std::swap(batch_, next_batch_);
+  if (!next_batch_.record.empty()) {
+    std::swap(batch_, next_batch_);
+    traits.fingerprint = 0;
+  }
   traits.mode += batch_.kind;
   traits.size_class = batch_.size_class;
   traits.is_start_up = stage_ != StageKind::running;
@@ -252,6 +262,7 @@ void ThreadRecorder::begin_step(Token token, std::string_view span, std::string_
 void ThreadRecorder::open_step(Token token, SpanKind kind, std::string_view span, std::string_view inputs,
                                const StepTraits& traits) {
   const bool is_named = kind == SpanKind::range;
+  repeated_ = {traits.callee, traits.fingerprint};
   const StepDecision& decision =
       selector_.begin(is_named ? without_number(name_in(span)) : span, inputs, traits, is_named);
   // The range around a skipped step is incomplete, so it is marked as timing-only, once.
@@ -280,6 +291,44 @@ void ThreadRecorder::open_step(Token token, SpanKind kind, std::string_view span
     write_detail(detail);
     write_batch();
   }
+}
+
+// The model's own code evicts the hook from the processor's caches, so the time of a repeat depends mostly on how much
+// memory its code spans. The attributes put that code in one place.
+[[gnu::hot, gnu::flatten]] bool ThreadRecorder::begin_repeat(std::uint64_t fingerprint, std::int64_t entered_ns) {
+  const Schedule& schedule = Schedule::current();
+  // The step before a skipped repeat need not have been written.
+  const bool has_ids = repeated_.generations == writer_.generations() || (has_skipped_ && !schedule.takes(entered_ns));
+  if (fingerprint != repeated_.fingerprint || !has_ids || stage_ != StageKind::running || !next_batch_.record.empty())
+    return false;
+  repeated_.decision = selector_.begin_repeat(entered_ns);
+  if (!repeated_.decision) return false;
+  open_.push_back({.token = &repeated_, .kind = SpanKind::op, .muted = true});
+  repeated_.entered_ns = entered_ns;
+  step_begin_ns_ = clock_.now_ns();
+  return true;
+}
+
+[[gnu::hot, gnu::flatten]] void ThreadRecorder::end_repeat(bool failed) {
+  const auto time_ns = clock_.now_ns();
+  open_.clear();
+  auto& exit_ns = step_exit_ns_[static_cast<std::size_t>(Level::timing_only)];
+  const auto hook_ns = std::max<std::int64_t>(step_begin_ns_ - repeated_.entered_ns, 1) + exit_ns;
+  selector_.end_repeat(time_ns - step_begin_ns_, hook_ns, time_ns, failed);
+  last_span_failed_ = failed;
+  if (!repeated_.callee || repeated_.decision->is_skipped || repeated_.generations != writer_.generations()) {
+    has_skipped_ = true;
+    return;
+  }
+  Schedule::current().spend(step_cost_bytes);
+  Detail detail = repeated_.decision->detail;
+  detail.profiler_ns = hook_ns;
+  if (!settings_) write_settings();
+  writer_.begin(step_begin_ns_, repeated_.span, repeated_.inputs);
+  write_detail(detail);
+  writer_.end(time_ns, 0, failed);
+  file_.flush_if_cheap();
+  exit_ns = std::max<std::int64_t>(clock_.now_ns() - time_ns, 0);
 }
 
 void ThreadRecorder::record_rest_in_full() {
@@ -446,7 +495,7 @@ void ThreadRecorder::compilation(std::int64_t start_ns) {
 }
 
 // Writes the settings if they have changed. With no framework to ask, an annotated scope is assumed to use one thread.
-void ThreadRecorder::write_settings() {
+[[gnu::noinline]] void ThreadRecorder::write_settings() {
   const auto ask = current_settings.load();
   if (!ask && scopes_ == 0) return;
   Settings settings = ask ? ask() : Settings{1};

@@ -35,6 +35,13 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   void begin(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
   // Begins an outermost layer of a framework. The DetailSelector decides how much of it to record.
   void begin_step(Token token, std::string_view span, std::string_view inputs, StepTraits traits);
+  // Tries to begin a repeat (see DetailSelector) of the step that had this StepTraits::callee and fingerprint. If that
+  // succeeds, the thread is muted until end_repeat(). `entered_ns` is StepTraits::entered_ns.
+  bool may_repeat(const void* callee) const {
+    return callee == repeated_.callee && open_.empty() && selector_.may_repeat();
+  }
+  bool begin_repeat(std::uint64_t fingerprint, std::int64_t entered_ns);
+  void end_repeat(bool failed);
   // Begins a layer inside another layer. `layer` becomes the innermost_layer().
   void begin_inner(Token token, Token layer, CachedSpan& span);
   // Begins an inner layer that is not a call of a module, such as a part of compiled code. It never becomes the
@@ -130,6 +137,17 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
     std::size_t depth = 0;  // the span's index in open_
   };
 
+  // Describes the thread's latest step, if that step may be repeated.
+  struct RepeatedStep {
+    const void* callee = nullptr;
+    std::uint64_t fingerprint = 0;
+    std::uint32_t span = 0;
+    std::uint32_t inputs = 0;
+    std::uint64_t generations = 0;           // the SpanWriter::generations() in which those ids are valid, or 0
+    const StepDecision* decision = nullptr;  // This member and the next describe the open repeat.
+    std::int64_t entered_ns = 0;
+  };
+
   void enter_epoch_inside_ranges();
   void begin_outside_step(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
   void open(Token token, SpanKind kind, std::string_view span, std::optional<std::string_view> inputs);
@@ -152,6 +170,7 @@ class ThreadRecorder : public PerThread<ThreadRecorder> {
   QuickClock clock_;
   std::vector<OpenSpan> open_;
   DetailSelector selector_;
+  RepeatedStep repeated_;
   std::int64_t step_begin_ns_ = 0;
   std::int64_t step_hook_ns_ = 0;  // Detail::profiler_ns of the open step
   // The time that it takes to end a step is known too late for that step's Detail, so it goes into the Detail of the

@@ -38,10 +38,13 @@ std::int64_t highest_plausible_cost_ns(const OverheadBudget::Step& step) {
 void OverheadBudget::add(const Step& step) {
   if (step.level == Level::timing_only) {
     update_mean(plain_ns_, step.duration_ns);
+    latest_plain_ns_.store(step.duration_ns, std::memory_order_relaxed);
     if (step.hook_ns > 0) update_mean(plain_hook_ns_, step.hook_ns);
     return;
   }
-  const auto plain_ns = plain_ns_.load(std::memory_order_relaxed);
+  // A stall raises the mean for many steps, during which recording would seem to cost nothing.
+  const auto plain_ns =
+      std::min(plain_ns_.load(std::memory_order_relaxed), latest_plain_ns_.load(std::memory_order_relaxed));
   const auto hook_ns = plain_hook_ns_.load(std::memory_order_relaxed);
   if (plain_ns == 0) return;
   const bool is_full = step.level == Level::full;

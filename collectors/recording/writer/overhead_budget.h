@@ -29,7 +29,8 @@ class OverheadBudget {
   std::int64_t period_of_full_steps_alone() const { return std::max<std::int64_t>(full_period() / 2, 1); }
 
  private:
-  // Each time is a moving mean, and is 0 until it has been measured.
+  std::atomic<std::int64_t> latest_plain_ns_;
+  // Each of the following times is a moving mean, and is 0 until it has been measured.
   std::atomic<std::int64_t> plain_ns_;  // the duration of a timing-only step
   std::atomic<std::int64_t> plain_hook_ns_;
   std::atomic<std::int64_t> layers_cost_ns_;

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 # Before any test imports ONNX Runtime, which otherwise stores a device id and reports to its maker.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-pytest.register_assert_rewrite("diff_support", "support", "torch_checks")
+pytest.register_assert_rewrite("diff_support", "job_support", "support", "torch_checks")
 
 from support import LAYERPROF, ROOT, Runner, StandIn  # noqa: E402
 
@@ -54,6 +55,16 @@ def perf_event(tmp_path_factory):
     runner("run", "--", "true")
     if refusal := runner.saved().note("no_perf"):
         pytest.skip(refusal)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright  # --fast does not install this package.
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

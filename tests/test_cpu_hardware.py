@@ -88,13 +88,13 @@ def test_where_sampling_is_costly_the_default_is_only_totals(machine, files):
     machine.unit("cpu", RAW).count(["--stacks"], "")
     sampling_events = int(machine.report["facts"]["perf_events_per_thread"])
     processors = len({cpu for _, _, cpu in machine.opened()})
-    assert sampling_events == 6 * processors
+    assert sampling_events == 7 * processors
     (machine.runner.folder / "opened").unlink()
     for path, text in files.items():
         machine.write(path, text)
     totals = machine.count(["--stacks"])
     assert {cpu for _, _, cpu in machine.opened()} == {-1}
-    assert int(machine.report["facts"]["perf_events_per_thread"]) == 3 * processors + 3
+    assert int(machine.report["facts"]["perf_events_per_thread"]) == 4 * processors + 3
     assert totals["cycles"] == pytest.approx(totals["task-clock"], rel=0.05)
     assert machine.report.model()["counters"]["cycles"] is None
     machine.count("default")

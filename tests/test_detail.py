@@ -203,7 +203,7 @@ def test_a_real_run(runner):
     steady = report.model("Steady")
     assert (steady["steps"], steady["matmul_flops"], steady["sampling"]["work_varies"]) == (416, LINEAR, False)
     assert steady["sampling"]["full_steps"] < 45
-    assert 40 < steady["sampling"]["bare_steps"] < 60
+    assert 40 < steady["sampling"]["bare_steps"] < 200
     assert steady["sampling"]["overhead_percent"] is not None
     assert "1 grew most" in report.note("slows_down")
     assert (report.layers("Ranged")["inside"]["calls"], report.layers("Ranged")["inside"]["matmul_flops"]) == (

@@ -1,24 +1,14 @@
 """The page and the SVG files, in Chromium."""
 
 import math
-import shutil
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from support import HOSTILE_NAMES, ROOT, SAMPLES, SVG, Trace, hostile_net, tensor, transformer_step
 
 PEAKS = ("--peak-flops", "100G", "--peak-bandwidth", "10G")
 XSP = ROOT.parent / "shared" / "profiles" / "xsp"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

@@ -73,7 +73,13 @@ def count_steps(folder: Path, launcher: Sequence[str], worker: Sequence[str]) ->
     """Returns the instructions of each counted step, as the worker's timer brackets it."""
     library, counts = folder / "requests.so", folder / "counts"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=CLIENT_REQUESTS, text=True, check=True)
-    valgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no", "--dump-line=no", f"--callgrind-out-file={counts}"]
+    valgrind = [
+        "valgrind",
+        "--tool=callgrind",
+        "--instr-atstart=no",
+        "--dump-line=no",
+        f"--callgrind-out-file={counts}",
+    ]
     # The reference workload runs every 10 ms, which is far more often per step under Valgrind. It takes 0.2% of a run.
     valgrind += ["--toggle-collect=*time_reference_workload*", "--collect-atstart=yes"]
     program = [sys.executable, "-c", COUNTING_WORKER.format(warm_up=WARM_UP_STEPS), str(library), *worker]

@@ -46,5 +46,7 @@ def overhead(rounds: int) -> None:
         )
         stated = ", ".join(stated_overhead(worker.model) for worker in workers[copies : 2 * copies])
         step = f"{statistics.median(plain) * 1e3:.3g} ms"
-        rows.append([case.title, step, case.target, ratio_text(profiled, plain, 3), stated, ratio_text(paused, plain, 3)])
+        rows.append(
+            [case.title, step, case.target, ratio_text(profiled, plain, 3), stated, ratio_text(paused, plain, 3)]
+        )
     print_table(["Model", "Step", "Target", "Recording", "Stated by three reports", "Paused"], rows)

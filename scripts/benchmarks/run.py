@@ -1,4 +1,4 @@
-"""The figures of docs/benchmarks.md. With no argument it runs them all, in about two hours."""
+"""The figures of docs/benchmarks.md. With no argument it runs them all, in about three hours."""
 
 import argparse
 import json
@@ -18,6 +18,7 @@ from instructions import instructions
 from llm import llm
 from overhead import overhead
 from serving import serving
+from soak import soak
 from traces import traces
 
 
@@ -92,6 +93,7 @@ def main() -> None:
         llm,
         overhead,
         instructions,
+        soak,
         accuracy,
         roofs,
         advice,

@@ -65,7 +65,9 @@ class Run:
         if self._unavailable:
             return None
         style = "width: 100%; height: 700px; border: 0; resize: vertical"
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'
+        # Without the base, a link within the page would load the notebook's own address into the frame.
+        page = self.html().replace("<meta ", '<base href="about:srcdoc"><meta ', 1)
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
     def __repr__(self) -> str:
         if self._unavailable:

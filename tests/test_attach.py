@@ -56,7 +56,8 @@ CHECKED_NET = (
     + NET
     + """
 def state():
-    return list(sys.meta_path), dict(vars(nn.Module)), dict(os.environ), os.listdir("/proc/self/task"), os.listdir("/proc/self/fd")
+    threads, descriptors = os.listdir("/proc/self/task"), os.listdir("/proc/self/fd")
+    return list(sys.meta_path), dict(vars(nn.Module)), dict(os.environ), threads, descriptors
 net(x)
 before = state()
 serve(lambda: net(x).tolist())

@@ -148,7 +148,8 @@ def test_a_window_has_the_layers_of_a_compiled_model(runner):
 def test_a_window_has_the_phases_of_generate(runner):
     source = """
 import transformers
-config = transformers.LlamaConfig(vocab_size=64, hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+sizes = dict(vocab_size=64, hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+config = transformers.LlamaConfig(**sizes)
 model = transformers.LlamaForCausalLM(config).eval()
 serve(lambda: model.generate(torch.ones(1, 9, dtype=int), min_new_tokens=4, max_new_tokens=4, pad_token_id=0).tolist())
 """

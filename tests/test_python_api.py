@@ -64,13 +64,15 @@ def test_nothing_stays_patched_after_a_block_that_ends_or_raises(runner):
     source = """
 import ctypes, onnxruntime, torch._dynamo, torch._inductor.compile_fx, transformers.generation.utils, types
 def state():
-    modules = [module for name, module in sys.modules.items() if name.startswith(("torch", "onnxruntime", "transformers"))]
+    packages = ("torch", "onnxruntime", "transformers")
+    modules = [module for name, module in sys.modules.items() if name.startswith(packages)]
     modules = [module for module in modules if type(module) is types.ModuleType]
     classes = [each for module in modules for each in vars(module).values() if type(each) is type]
     get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
     call_slot = 50
+    members = [(owner, *member) for owner in modules + classes for member in vars(owner).items()]
     return {
-        **{(str(owner), name): id(value) for owner in modules + classes for name, value in vars(owner).items() if callable(value)},
+        **{(str(owner), name): id(value) for owner, name, value in members if callable(value)},
         **{each: get_slot(each, call_slot) for each in classes if issubclass(each, nn.Module)},
         "imports": (list(sys.meta_path), list(sys.path)),
         "environment": dict(os.environ),

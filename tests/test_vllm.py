@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -87,3 +89,23 @@ def test_a_served_model(tmp_path):
     markdown = (tmp_path / "out" / "report.md").read_text()
     assert re.match(r"# tiny-llama on vLLM \d", markdown)
     assert "torch.compile(model" not in markdown
+
+
+def test_a_window_of_a_paused_server(runner):
+    model = runner.folder / "tiny-llama"
+    subprocess.run([PYTHON, PROGRAMS / "tiny_llama.py", model], check=True, capture_output=True)
+    launcher = [LAYERPROF, "run", "--paused", "-o", str(runner.folder / "job"), "--"]
+    with Server(PYTHON, str(model), FLAGS, runner.folder / "log", launcher) as server:
+        server.wait_until_ready()
+        server.complete([7] * 20, 10)
+        for first in (0, 3):
+            command = [LAYERPROF, "capture", "job", "--duration", "10m", "--events", "none", "-o", f"window{first}"]
+            with subprocess.Popen(command, cwd=runner.folder) as capture:
+                time.sleep(2)
+                seen = [server.complete(*request) for request in REQUESTS[first : first + 3]]
+                capture.send_signal(signal.SIGINT)
+            report = runner.read(f"window{first}")
+            (serving,) = report["serving"]
+            assert (serving["requests"], serving["generated_tokens"]) == (3, sum(len(each.tokens) for each in seen))
+            check_decode_step(report.model("LlamaForCausalLM decode"))
+        assert server.stop() == 0, server.log.read_text()

@@ -109,6 +109,20 @@ def test_a_main_thread_that_runs_no_python_is_not_disturbed_later(runner, perf_e
     assert program.errors.read_text() == ""
 
 
+@needs_remote_exec
+def test_a_program_that_forks_gets_no_warning_about_threads(runner):
+    source = f"""import os, sys{SERVE}
+finders = len(sys.meta_path)
+def fork_while_attached():
+    if len(sys.meta_path) > finders: os.waitpid(os.fork() or os._exit(0), 0), open("forked", "w").close()
+serve(fork_while_attached)
+"""
+    with Background(runner, [NEWEST_PYTHON, "-c", source]) as program:
+        program.window("attach", program.pid)
+    assert (runner.folder / "forked").exists()
+    assert program.errors.read_text() == ""
+
+
 def test_a_missing_process_and_a_job_are_refused(runner):
     assert "there is no running process" in runner.error("attach", 2**22 + 1)
     with start_job(runner, "sh", "-c", "echo $$ >pid; echo ready; exec cat"):

@@ -140,6 +140,28 @@ serve(lambda: net(torch.ones(4, 8)).tolist(), 0)
             assert (report.model()["name"], report.model()["matmul_flops"]) == ("Sequential", 5 * 2 * 4 * 8 * 8)
 
 
+def test_a_window_waits_for_a_long_step_that_is_the_programs_first(runner):
+    source = """
+class Slow(nn.Linear):
+    def forward(self, x):
+        time.sleep(2)
+        return super().forward(x)
+slow = Slow(8, 16).requires_grad_(False)
+print("ready", flush=True)
+input()
+slow(torch.ones(4, 8))
+sys.stdin.read()
+"""
+    with python_job(runner, source) as job:
+        capture = start_capture(runner, "10m")
+        time.sleep(2)
+        print(file=job.process.stdin, flush=True)
+        time.sleep(1)
+        capture.send_signal(signal.SIGINT)
+        assert capture.wait() == 0
+    assert runner.read("window").model()["matmul_flops"] == NET_FLOPS
+
+
 def test_a_window_has_the_layers_of_a_compiled_model(runner):
     with python_job(runner, NET + "net = torch.compile(net)\nserve(lambda: net(x).tolist())") as job:
         assert job.window("capture", "job").model()["matmul_flops"] == NET_FLOPS
@@ -199,15 +221,16 @@ serve(step)
     assert not (stand_in.runner.folder / "violations").exists()
 
 
-def test_the_window_of_a_killed_capture_ends(runner):
+def test_a_killed_capture_ends_its_window_and_keeps_the_earlier_report(runner):
     with net_job(runner) as job:
         job.window("capture", "job")
         time.sleep(1)
         files = files_of_job(runner)
-        capture = start_capture(runner, "10m", "killed")
+        capture = start_capture(runner, "10m")
         wait_until(lambda: files_of_job(runner) - files)
         capture.kill()
         capture.wait()
+        assert Report((runner.folder / "window" / "report.json").read_text()).model()["matmul_flops"] == NET_FLOPS
         wait_until(lambda: len(files_of_job(runner)) <= len(files))
         assert job.window("capture", "job").model()["matmul_flops"] == NET_FLOPS
 

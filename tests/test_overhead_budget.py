@@ -73,3 +73,48 @@ def test_a_repeated_step_may_raise_or_fork(runner):
     assert runner.result.stdout == "mine\n" * 5
     assert "5 steps" in report.note("failed_steps")
     assert report.model()["steps"] + report.model()["warmup_steps"] == 10_005
+
+
+def test_a_direct_forward_is_seen_after_many_calls_of_its_child(runner):
+    source = """
+class Outer(nn.Module):
+    def forward(self, x): return self.inner(x)
+outer = Outer()
+outer.inner = net
+for _ in range(3000): net(x)
+for _ in range(100):
+    outer.forward(x)
+    for _ in range(20): net(x)
+"""
+    report = runner.profile(NET + source)
+    assert {model["name"]: all_steps(model) for model in report["models"]} == {"Sequential": 5000, "Outer": 100}
+
+
+def test_steps_inside_ranges_keep_to_the_budget(runner):
+    model = runner.profile(NET + "for _ in range(5000):\n    with record_function('request'): net(x), net(x)").model()
+    assert (all_steps(model), model["sampling"]["bare_steps"] > 8000) == (10_000, True)
+
+
+def test_a_long_run_keeps_enough_steps_with_layers_for_work_that_varies(runner):
+    report = runner.profile("""
+        class Net(nn.Sequential):
+            def forward(self, x): return super().forward(x) if number % 2 else x
+        net, x = Net(nn.Linear(8, 8)).requires_grad_(False), torch.ones(1, 8)
+        for number in range(300_000): net(x)
+    """)
+    assert report.model()["sampling"]["skipped_steps"] > 0
+    assert report.model()["sampling"]["timed_steps"] > 300
+    assert report.layers()["0"]["calls"] == pytest.approx(0.5, abs=0.15)
+
+
+def test_skipped_slow_steps_go_to_the_layer_that_is_slow_in_the_recorded_ones(runner):
+    """Every third step spends 900 µs in `slow`. One recorded step in 10 has layers, and 9 steps in 10 are skipped."""
+    trace = Trace()
+    for number in range(301):
+        slow_us = 900 * (number % 3 == 1)
+        level = "full" if number % 10 == 0 else "bare"
+        with trace.span("Net", inputs=[tensor(1)]):
+            trace.add("detail", level=level, stride=10, kind=1, layers_period=10)
+            trace.wait(100 + slow_us) if level == "bare" else trace.call("fast", 100).call("slow", slow_us)
+    report = runner.analyse(trace.add("skipped", kind=1, steps=2700, total_ns=2700 * 400_000))
+    assert report.layers()["slow"]["duration_us"] == pytest.approx(300)

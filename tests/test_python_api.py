@@ -189,37 +189,103 @@ for steps in (2, 3):
 
 def test_mistakes_raise_errors_that_name_them(runner):
     source = """
+import signal
 def error_of(action):
     try: action()
-    except (layerprof.Error, ImportError) as error: show(str(error))
+    except (layerprof.Error, ImportError, TypeError) as error: show(str(error))
 def block(**options):
     with layerprof.profile(**options): show("ran")
 with layerprof.profile() as run:
     net(x)
     error_of(lambda: run.report)
     error_of(block)
-error_of(lambda: block(warm_up=1))
+error_of(lambda: block(duration=1))
+handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+error_of(lambda: block(detail="most"))
+signal.signal(signal.SIGCHLD, handler)
 error_of(lambda: run.table("layer"))
 error_of(lambda: layerprof.load("missing"))
 sys.modules["pandas"] = None
 error_of(run.table)
 show(run.rows()[0]["layer_name"])
 """
-    expected = ["not ended yet", "recorded already", "--warm-up", "layers", "missing", "needs pandas", "Sequential"]
+    expected = [
+        "not ended yet",
+        "recorded already",
+        "duration",
+        "most",
+        "layers",
+        "missing",
+        "needs pandas",
+        "Sequential",
+    ]
     shown = run_python(runner, NET + source)
-    assert [part in text for part, text in zip(expected, shown, strict=True)] == [True] * 7, shown
+    assert [part in text for part, text in zip(expected, shown, strict=True)] == [True] * 8, shown
 
 
-def test_a_forked_child_leaves_the_block_to_its_parent(runner):
+def test_a_forked_child_has_no_hooks_and_can_profile_a_block_of_its_own(runner):
     source = """
+def state(): return list(sys.meta_path), dict(vars(nn.Module))
+before = state()
 with layerprof.profile() as run:
     net(x)
-    child = os.fork()
-    if child: assert os.waitpid(child, 0)[1] == 0
-    if child: net(x)
-if child: show(run.report)
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0
+    else:
+        assert state() == before
+    net(x)
+if not child:
+    with layerprof.profile() as run:
+        for _ in range(3): net(x)
+show(run.report)
 """
-    assert all_steps(as_report(*run_python(runner, NET + source)).model()) == 2
+    assert [all_steps(as_report(each).model()) for each in run_python(runner, NET + source)] == [3, 2]
+
+
+def test_blocks_have_only_the_whole_steps_of_a_busy_thread(runner):
+    source = """
+import threading
+class Slow(nn.Linear):
+    def forward(self, x):
+        time.sleep(0.001)
+        return super().forward(x)
+net, done = nn.Sequential(*(Slow(8, 8) for _ in range(12))).requires_grad_(False), threading.Event()
+def serve():
+    while not done.is_set(): net(torch.ones(4, 8))
+thread = threading.Thread(target=serve)
+thread.start()
+for _ in range(4):
+    with layerprof.profile() as run: time.sleep(0.5)
+    show([(model["name"], model["matmul_flops"]) for model in run.report["models"]])
+done.set()
+"""
+    assert run_python(runner, source) == [[["Sequential", 12 * 2 * 4 * 8 * 8]]] * 4
+
+
+def test_blocks_do_not_use_up_the_address_space(runner):
+    source = """
+for _ in range(4):
+    with layerprof.profile(): net(x)
+ranges = [line.split()[0].split("-") for line in open("/proc/self/maps") if "memfd:layerprof" in line]
+show(sum(int(end, 16) - int(begin, 16) for begin, end in ranges))
+"""
+    (mapped_bytes,) = run_python(runner, NET + source)
+    assert 64 << 20 < mapped_bytes < 68 << 20  # Only the last block's buffers are still whole.
+
+
+def test_results_outlive_their_block_or_say_that_they_were_replaced(runner):
+    source = """
+with layerprof.profile() as run: net(x)
+loaded = layerprof.load(run.path)
+del run
+show(loaded.rows()[0]["layer_name"])
+with layerprof.profile("out") as first: net(x)
+with layerprof.profile("out") as second: net[0](x)
+show(second.rows()[0]["layer_type"])
+try: first.rows()
+except layerprof.Error as error: show("replaced" in str(error))
+"""
+    assert run_python(runner, NET + source) == ["Sequential", "Linear", True]
 
 
 def test_load_gives_the_report_and_every_table_of_the_command_line(runner, monkeypatch):

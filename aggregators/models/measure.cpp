@@ -195,7 +195,7 @@ class ModelMeasurer {
     // If the unprofiled steps make up most of the run, only they show how the run ends.
     const bool is_of_unprofiled =
         !measured_.unprofiled.empty() && model_.steps > 2 * std::ssize(measured_.even_with_layers);
-    model_.drift = drift_of(durations_of(is_of_unprofiled ? measured_.unprofiled : measured_.even_with_layers));
+    model_.drift = drift_of(durations_of(is_of_unprofiled ? measured_.unprofiled : measured_.even));
     if (model_.drift) model_.drift->is_of_unprofiled = is_of_unprofiled;
   }
 

@@ -37,6 +37,7 @@ class StepWeigher {
 
  private:
   double duration_ns(std::size_t index) const { return scan_.steps[index].duration_ns(); }
+  double skipped_beside(std::size_t index) const { return scan_.steps[index].stride() - 1; }
 
   // Each slow step without layers adds an equal weight to the similar steps, which form a range of `slow_`. Only the
   // ends of each range are recorded, and summed afterwards, so that the time is not quadratic in the number of steps.
@@ -44,6 +45,7 @@ class StepWeigher {
     std::vector<double> time_before_ns{0};
     for (const auto index : slow_) time_before_ns.push_back(time_before_ns.back() + duration_ns(index));
     std::vector<double> weight_changes(slow_.size() + 1);
+    std::vector<double> suggested_changes(slow_.size() + 1);
     const auto place_of = [&](double wanted_ns) {
       return std::ranges::lower_bound(slow_, wanted_ns, {}, [&](auto index) { return duration_ns(index); }) -
              slow_.begin();
@@ -58,6 +60,8 @@ class StepWeigher {
                                                    : 1 / static_cast<double>(end - first);
         weight_changes[first] += weight;
         weight_changes[end] -= weight;
+        suggested_changes[first] += weight * skipped_beside(index);
+        suggested_changes[end] -= weight * skipped_beside(index);
         continue;
       }
       if (excess_ns > 0) result_.unattributed_ns[index] = excess_ns;
@@ -65,8 +69,11 @@ class StepWeigher {
       steps_to_share_ += 1;
     }
     double weight = 0;
+    double suggested = 0;
     for (std::size_t at = 0; at < slow_.size(); ++at) {
       weight += weight_changes[at];
+      suggested += suggested_changes[at];
+      suggested_[slow_[at]] = skipped_beside(slow_[at]) + std::max(suggested, 0.0);
       result_.weights[slow_[at]] += weight;
     }
   }
@@ -76,7 +83,7 @@ class StepWeigher {
   void add_skipped_steps() {
     const auto skipped = static_cast<double>(steps_.skipped);
     const double ordinary_mean_ns = share_of(ordinary_ns_, static_cast<double>(ordinary_.size()));
-    const auto suggested = [&](std::size_t index) { return scan_.steps[index].stride() - 1; };
+    const auto suggested = [&](std::size_t index) { return suggested_.at(index); };
     double suggested_steps = 0;
     double suggested_ns = 0;
     for (const auto index : slow_) {
@@ -117,6 +124,8 @@ class StepWeigher {
   WeighBy by_;
   StepIndices ordinary_;  // the ordinary steps with layers
   StepIndices slow_;      // the slow steps with layers, fastest first
+  // This is the number of skipped steps that each of those suggests, along with the steps that it stands for.
+  std::map<std::size_t, double> suggested_;
   double ordinary_ns_ = 0;
   double to_share_ns_ = 0;  // the time that the ordinary steps with layers must stand for, besides their own
   double steps_to_share_ = 0;

@@ -42,7 +42,7 @@ void add_notes_on_lost_steps(const RunScan& scan, std::vector<Note>& notes) {
                  "The report excludes {} that had not ended when the recording stopped.");
   add_count_note(notes, note_codes::steps_uncounted, scan.tally.timing_only_outer_calls + scan.uncounted_steps, "call",
                  "The step counts miss the steps inside {} of which only the duration was recorded. To count all "
-                 "steps, record with --step and a larger --max-size.");
+                 "steps, give --step to `run`, and raise any --max-size.");
   if (scan.steps.empty() && scan.outside_ops > 0 && scan.facts.contains("thinned")) {
     notes.push_back({note_codes::steps_thinned,
                      "To stay within --max-size, only some of the program's operators were recorded. The rest of the "

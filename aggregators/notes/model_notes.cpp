@@ -88,14 +88,16 @@ std::optional<Note> note_on_untraced_device(const ModelNoteContext& context) {
                                                "`layerprof doctor` can tell why."));
 }
 
+bool is_of_running_program(const RunScan& scan) {
+  return scan.facts.contains("captured") || scan.facts.contains("attached");
+}
+
 std::optional<Note> note_on_missing_peaks(const ModelNoteContext& context) {
   const Model& model = context.model;
   if (is_on_untraced_device(model)) return std::nullopt;
   if ((model.known_work || amounts_of(model).flops) && !context.has_peaks) {
     const char* host_hardware = model.source ? "machine" : "thread count";
-    const bool is_of_running_program =
-        context.scan.facts.contains("captured") || context.scan.facts.contains("attached");
-    if (is_of_running_program && !model.gpu && model.threads) {
+    if (is_of_running_program(context.scan) && !model.gpu && model.threads) {
       return model_note(model, note_codes::no_peaks,
                         fmt::format("The model has no roofline, because measuring the machine's peaks would have "
                                     "slowed the running program. Run `layerprof doctor --threads {}` while the machine "
@@ -203,7 +205,12 @@ std::optional<Note> note_on_single_step(const ModelNoteContext& context) {
   const Model& model = context.model;
   if (model.steps + model.warmup_steps != 1 || !model.has_steps()) return std::nullopt;
   std::string text;
-  if (!model.source) {
+  if (is_of_running_program(context.scan)) {
+    if (model.is_program()) return std::nullopt;
+    text =
+        "Only one step of the model was recorded, and a first recorded step is slower than the others. Record a few "
+        "more.";
+  } else if (!model.source) {
     text = "The model ran only once, so its figures include the costs of a first call. Run it a few more times.";
   } else if (model.is_program()) {
     text = "The trace marks no steps, so the whole trace is one step. " +

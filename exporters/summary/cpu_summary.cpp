@@ -80,8 +80,9 @@ std::string whole_run(const Profile& profile) {
   for (const auto& counter : profile.counters) use.counters.emplace_back(counter.name, counter.total);
   const std::string text = counters(use, 0);
   if (text.empty()) return "";
-  return fmt::format("The whole run took {}{}", text,
-                     profile.has_sampled_stacks() ? "" : " --stacks shows its hottest functions.");
+  const bool is_attached = profile.facts.contains("attached");
+  return fmt::format("The whole {} took {}{}", is_attached || profile.facts.contains("captured") ? "window" : "run",
+                     text, is_attached || profile.has_sampled_stacks() ? "" : " --stacks shows its hottest functions.");
 }
 
 std::vector<std::string> cpu_sources(const Profile& profile) {

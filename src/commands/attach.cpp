@@ -30,6 +30,9 @@ void check_process(pid_t process) {
         "process {} belongs to another user or is not dumpable, so profiling it needs CAP_SYS_PTRACE; run this as root",
         process));
   }
+  if (status_field(process, "Name") == "layerprof")
+    throw Error(
+        fmt::format("process {} is layerprof itself; use `layerprof capture` with the folder of its job", process));
   const std::string prefix = fmt::format("{}=", recording::folder_variable);
   for (std::string entry; std::getline(environment, entry, '\0');) {
     if (!entry.starts_with(prefix)) continue;
@@ -96,7 +99,8 @@ void attach(const AttachRequest& request) {
     layers.tell(std::string_view("stop"), "stopped");
     if (!layers.failure().empty()) {
       attached.store(Note{note_codes::attached_without_layers,
-                          fmt::format("The report has no layers. {} To get them, start the program with `layerprof run "
+                          fmt::format("The report has no layers. {} If the program uses a framework that layerprof "
+                                      "supports, start it with `layerprof run "
                                       "--paused`, and use `layerprof capture`.",
                                       layers.failure())});
     }

@@ -147,7 +147,7 @@ void report(const ReportRequest& request) {
   Profile profile = analyse(request.inputs, request.options, request.depth, request.rank);
   const std::string input = request.inputs.front().string();
   if ((request.stacks || (has_stacks(request.format) && profile.has_only_stacks())) && profile.frames.empty())
-    throw Error(input + ": has no stacks; record them with `layerprof run --stacks`");
+    throw Error(input + ": has no stacks; record them by giving --stacks to `run` or `capture`");
   if (request.format == "dot" && profile.models.empty()) throw Error(input + ": has no layers to make a graph of");
   if (request.model) keep_only_model(profile, *request.model);
   if (request.format == "pprof" && request.output.value_or("-") == "-" && isatty(STDOUT_FILENO) != 0)

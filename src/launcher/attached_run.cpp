@@ -25,7 +25,6 @@ std::map<std::string, std::string> AttachedRun::variables() const {
 }
 
 void AttachedRun::begin() {
-  folder_.remove_earlier_runs();
   file_.store(request_.run.options);
   file_.store_machine();
   if (counters_) file_.store_counters(request_.run.cpu);
@@ -42,6 +41,7 @@ void AttachedRun::end() {
   for (const auto& note : losses) file_.store(note);
   file_.add_onnx_nodes();
   file_.store(Fact{"ended", std::to_string(ended_ns)});
+  folder_.remove_earlier_runs();  // A window cannot be recorded again, so the earlier one is kept until now.
 }
 
 Profile AttachedRun::analyse(bool may_measure_peaks) { return analyse_recording(file_, cache_, may_measure_peaks); }

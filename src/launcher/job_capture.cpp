@@ -85,6 +85,7 @@ void JobCapture::prepare(Part& part) {
   const auto terms = terms_for(request_.run, static_cast<int>(parts_.size()));
   part.destination = {folder_->recording().string(), wall_clock_ns(), terms};
   part.file.emplace(part.destination);
+  part.file->store(Fact{"captured", "yes"});
   for (const auto& [key, value] : part.launcher.facts) {
     if (std::ranges::count(inherited_facts, key) > 0) part.file->store(Fact{key, value});
   }
@@ -106,7 +107,6 @@ std::int64_t JobCapture::begin(std::int64_t duration_ns) {
     part.window.from_ns = state->from_ns;
     part.window.until_ns = state->until_ns;
   }
-  folder_->remove_earlier_runs();
   return parts_.back().window.until_ns;
 }
 
@@ -114,15 +114,13 @@ bool JobCapture::has_job_ended() const {
   return std::ranges::all_of(parts_, [](const Part& part) { return part.client.has_ended(); });
 }
 
-// Returns the time by which the window's steps will probably have ended.
-std::int64_t JobCapture::end_window(Part& part) const {
+void JobCapture::end_window(Part& part) const {
   recording::JobWindow& window = part.window;
   const auto state = part.client.ask({});
   window.until_ns = state ? state->until_ns : std::min(window.until_ns, now_ns());
   if (state && state->stride > 1) part.file->store(Fact{"thinned", "yes"});
   recording::request_save(window.run);
   window.skipped_after = recording::skipped_totals_of(window.folder, window.run);
-  return state ? state->busy_until_ns : 0;
 }
 
 void JobCapture::copy(Part& part) const {
@@ -136,27 +134,30 @@ void JobCapture::copy(Part& part) const {
   file.store(options_of_window(request_.run.options, launcher.options, window));
   for (const auto& note : launcher.notes) file.store(note);
   recording::copy_window(window, part.destination);
-  file.store(Fact{"captured", "yes"});
   file.store(Fact{"began", std::to_string(began_wall_ns_)});
   file.store(Fact{"ended", std::to_string(began_wall_ns_ + (window.until_ns - window.from_ns))});
 }
 
 void JobCapture::end(const InterruptibleWait& wait) {
   constexpr std::int64_t max_step_ns = 30'000'000'000;
-  // The GPU tracer records finished work five times per second, and a new model's steps may be longer than expected.
+  // The GPU tracer records finished work five times per second, and a step may be longer than expected.
   constexpr std::int64_t margin_ns = 300'000'000;
-  std::int64_t busy_until_ns = 0;
-  for (Part& part : parts_) busy_until_ns = std::max(busy_until_ns, end_window(part));
+  for (Part& part : parts_) end_window(part);
+  const auto have_steps_ended = [](const Part& part) {
+    const auto state = part.client.ask({});
+    return !state || state->busy_until_ns < now_ns();
+  };
   // A block of Python has ended its own steps.
-  if (request_.only_process) busy_until_ns = 0;
-  const auto time_ns = now_ns();
-  wait.until(std::clamp(busy_until_ns, time_ns, time_ns + max_step_ns) + margin_ns, [&] { return has_job_ended(); });
+  if (!request_.only_process)
+    wait.until(now_ns() + max_step_ns, [&] { return std::ranges::all_of(parts_, have_steps_ended); });
+  wait.until(now_ns() + margin_ns, [&] { return has_job_ended(); });
   for (auto part = parts_.rbegin(); part != parts_.rend(); ++part) {
     if (part->cpu_watcher && !part->cpu_watcher->finish()) part->file->store(CpuWatcher::failure_note());
   }
   folder_->release_reserve();
   for (Part& part : parts_) copy(part);
   for (Part& part : parts_) part.client.disconnect();
+  folder_->remove_earlier_runs();  // A window cannot be recorded again, so the earlier one is kept until now.
 }
 
 Profile JobCapture::analyse(bool may_measure_peaks) {

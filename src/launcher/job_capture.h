@@ -53,7 +53,7 @@ class JobCapture {
   void connect_to_launchers();
   void prepare(Part& part);
   void watch_cpu(Part& part);
-  std::int64_t end_window(Part& part) const;
+  void end_window(Part& part) const;
   void copy(Part& part) const;
 
   CaptureRequest request_;

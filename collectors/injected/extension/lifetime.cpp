@@ -37,33 +37,46 @@ PyObject* start_late(PyObject* /*module*/, PyObject* arguments) {
   const auto destination = Destination::from_variables(variables.data());
   if (!destination || !destination->buffers) return PyBool_FromLong(0);
   ModuleSite::forget_roots();  // The program may have changed its models since an earlier recording.
-  hooks_were_paused = false;
+  is_installing_hooks = hooks_were_paused = true;
   pytorch::show_unknown_compiled_regions();
   ThreadRecorder::start(*destination);
   if (*gpu_library != '\0') start_gpu_tracing(gpu_library, variables.data());
   return PyBool_FromLong(1);
 }
 
-PyObject* ignore_running_calls(PyObject* /*module*/, PyObject* /*none*/) {
-  mark_running_calls(OwnCalls::hidden);
+PyObject* enable_hooks(PyObject* /*module*/, PyObject* /*none*/) {
+  is_installing_hooks = false;
+  switch_hooks(false, OwnCalls::hidden);
+  return Py_BuildValue("");
+}
+
+PyObject* remove_hooks() {
+  is_installing_hooks = false;
+  unhook_layers();
+  pytorch::stop_operators();
   return Py_BuildValue("");
 }
 
 PyObject* stop(PyObject* /*module*/, PyObject* /*none*/) {
   stop_gpu_tracing();
   recording::Schedule::current().stop();
-  unhook_layers();
-  pytorch::stop_operators();
-  return Py_BuildValue("");
+  return remove_hooks();
+}
+
+// The parent shares the Schedule, and goes on recording.
+PyObject* stop_in_forked_child(PyObject* /*module*/, PyObject* /*none*/) {
+  recording::Schedule::leave();
+  return remove_hooks();
 }
 
 }  // namespace
 
 int add_lifetime_functions(PyObject* module) {
-  static std::array<PyMethodDef, 5> functions{
+  static std::array<PyMethodDef, 6> functions{
       {{"start_from_environment", guarded<start_from_environment>, METH_NOARGS, nullptr},
        {"start_late", guarded<start_late>, METH_VARARGS, nullptr},
-       {"ignore_running_calls", guarded<ignore_running_calls>, METH_NOARGS, nullptr},
+       {"enable_hooks", guarded<enable_hooks>, METH_NOARGS, nullptr},
+       {"stop_in_forked_child", guarded<stop_in_forked_child>, METH_NOARGS, nullptr},
        {"stop", guarded<stop>, METH_NOARGS, nullptr},
        {}}};
   return PyModule_AddFunctions(module, functions.data());

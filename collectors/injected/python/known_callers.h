@@ -60,7 +60,7 @@ class KnownCallers {
 
  private:
   static constexpr std::uint64_t trusted_calls = 64;
-  static constexpr std::uint64_t calls_per_inspection = 256;
+  static constexpr std::uint64_t calls_per_inspection = 16;
 
   Entry& entry_of(const Caller& caller) {
     const auto addresses =

@@ -354,15 +354,21 @@ bool needs_no_layer(ThreadRecorder& recorder, PyObject* module) {
 bool begin_repeat(ThreadRecorder& recorder, PyObject* module, PyObject* positional, PyObject* keywords,
                   std::int64_t entered_ns) {
   const auto* known = recorder.may_repeat(module) ? hooks->callers.latest_of(module) : nullptr;
-  return known && recorder.begin_repeat(fingerprint_of(*known->framework, positional, keywords, *known->site,
-                                                       recording::DetailSelector::operator_mode()),
-                                        entered_ns);
+  if (!known) return false;
+  bool has_begun = false;
+  run_hook(recorder, [&] {
+    has_begun = known->caller.code == calling_code() &&
+                recorder.begin_repeat(fingerprint_of(*known->framework, positional, keywords, *known->site,
+                                                     recording::DetailSelector::operator_mode()),
+                                      entered_ns);
+  });
+  return has_begun;
 }
 
 PyObject* call_as_repeat(ThreadRecorder& recorder, PyObject* module, PyObject* positional, PyObject* keywords) {
   PyObject* result = call_outermost(module, positional, keywords, true);
   if (ThreadRecorder::existing() == &recorder) {
-    recorder.end_repeat(!result);
+    run_hook(recorder, [&] { recorder.end_repeat(!result); });
   } else {
     recording::DetailSelector::turn_operators_on();  // The call forked, or recording has stopped.
   }

@@ -6,26 +6,32 @@
 
 #include <atomic>
 
+#include "collectors/injected/python/frames.h"
 #include "collectors/injected/python/gpu.h"
 #include "collectors/recording/writer/schedule.h"
 
 namespace layerprof::python {
 
+// This is set while a late start installs the hooks. Other threads keep running meanwhile, in the middle of their
+// steps.
+inline std::atomic<bool> is_installing_hooks = false;
+
 // The GPU tracer needs the layers around each CUDA graph that is captured, even while nothing else is recorded. Any
 // thread may call this function.
 inline bool may_pause_hooks() {
-  return recording::Schedule::current().is_idle().load(std::memory_order_relaxed) && !is_tracing_gpu();
+  return is_installing_hooks.load(std::memory_order_relaxed) ||
+         (recording::Schedule::current().is_idle().load(std::memory_order_relaxed) && !is_tracing_gpu());
 }
 
-// The GIL guards this flag, and the next two functions need the GIL.
-inline bool hooks_were_paused = false;
+inline std::atomic<bool> hooks_were_paused = false;
 
-void switch_hooks(bool is_paused);
+// This function and the next need the GIL.
+void switch_hooks(bool is_paused, OwnCalls own_calls = OwnCalls::muted);
 
 // Pauses or resumes the hooks if that is due, and returns whether they are paused.
 inline bool follow_schedule() {
   const bool is_paused = may_pause_hooks();
-  if (is_paused != hooks_were_paused) [[unlikely]] {
+  if (is_paused != hooks_were_paused.load(std::memory_order_relaxed)) [[unlikely]] {
     switch_hooks(is_paused);
   }
   return is_paused;

@@ -8,9 +8,15 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import re
 import socket
 import struct
 import sys
+import warnings
+from typing import Any
+
+# fork() warns in a process that has several threads, which this process may have only because of the new thread.
+IGNORE_FORK_WARNING = ("ignore", re.compile(r"This process .* is multi-threaded"), DeprecationWarning, None, 0)
 
 
 def _load_shim() -> None:
@@ -22,7 +28,7 @@ def _load_shim() -> None:
         spec.loader.exec_module(module)
 
 
-def _record(address: bytes) -> None:
+def _record(address: bytes, filters: Any) -> None:
     with contextlib.suppress(Exception), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as channel:
         channel.settimeout(None)  # The program may have set a default.
         channel.connect(b"\0" + address)
@@ -31,7 +37,11 @@ def _record(address: bytes) -> None:
         if user in (0, os.geteuid()):
             _load_shim()
             importlib.import_module("_layerprof.late_start").record_for_attach(channel)
+    with contextlib.suppress(ValueError):
+        filters.remove(IGNORE_FORK_WARNING)
 
 
 if __name__ == "layerprof_attach":
-    _thread.start_new_thread(_record, (globals()["address"],))
+    warning_filters: Any = warnings.filters
+    warning_filters.insert(0, IGNORE_FORK_WARNING)
+    _thread.start_new_thread(_record, (globals()["address"], warning_filters))

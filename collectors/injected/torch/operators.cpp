@@ -39,6 +39,8 @@ Settings current_settings() { return {openmp_threads ? openmp_threads() : 0, rec
 // The callback for ranges stays while operators are paused. It lets a program that calls no module notice a window.
 void observe_as_scheduled() {
   are_operators_paused = python::may_pause_hooks();
+  // The next call of a module must resume the operators, even if no module was called during the pause.
+  if (are_operators_paused) python::hooks_were_paused = true;
   probe_switch->observe(!recording_operators   ? Observed::nothing
                         : are_operators_paused ? Observed::ranges
                                                : Observed::operators);

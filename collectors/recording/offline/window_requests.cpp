@@ -52,7 +52,7 @@ bool WindowServer::answer(Client& client) {
     state.until_ns = std::min(state.until_ns, now_ns());
     schedule_.end_requested_window_at(latest_end_ns());
   }
-  state.busy_until_ns = schedule_.extended_until_ns();
+  state.busy_until_ns = schedule_.has_awaited_steps() ? max_time_ns : schedule_.extended_until_ns();
   state.stride = schedule_.stride();
   return send(client.connection.get(), &state, sizeof state, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof state;
 }

@@ -28,7 +28,8 @@ struct WindowRequest {
 struct WindowState {
   std::int64_t from_ns = 0;
   std::int64_t until_ns = 0;
-  std::int64_t busy_until_ns = 0;  // By this time, the steps that began in the window will probably have ended.
+  // By this time, the steps that began in the window will probably have ended. It is max_time_ns while that is unknown.
+  std::int64_t busy_until_ns = 0;
   std::int64_t stride = 1;
 };
 

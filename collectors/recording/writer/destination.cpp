@@ -12,6 +12,7 @@
 
 #include "collectors/recording/format/format.h"
 #include "collectors/recording/writer/buffer_requests.h"
+#include "collectors/recording/writer/shared_buffers.h"
 #include "collectors/recording/writer/step_history.h"
 
 namespace layerprof::recording {
@@ -101,6 +102,7 @@ void Destination::make_current() const {
     return;
   StepHistory::start();
   Schedule::attach(*this);
+  if (before && before->buffers) before->buffers->unmap_free_chunks();
 }
 
 const Destination* Destination::current() { return current_destination.load(std::memory_order_acquire); }

@@ -57,6 +57,7 @@ void DetailSelector::let_operators_follow_schedule() {
 
 StepHistory::Choice DetailSelector::choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const {
   constexpr std::int64_t max_full_steps_in_range = 256;  // This bounds the overhead in a very long range.
+  constexpr std::int64_t ranges_with_all_layers = 32;
   // Without GPU times, the layers of an engine's step are of no use. The step is not counted in its history either, so
   // that the few steps with layers are all traced.
   StepHistory::Choice choice{Level::timing_only};
@@ -71,11 +72,12 @@ StepHistory::Choice DetailSelector::choose_level(StepHistory& history, const Ste
   // A timing-only step would hide any inner step that --step names.
   if (schedule.terms().step_key != 0 && !is_named) return {std::min(choice.level, Level::layers)};
   // A range around several steps has known flops and bytes only if all its steps are fully recorded, and known layers
-  // only if none is timing-only. So the second such range is fully recorded, and later ranges have a timing-only step
-  // only if the overhead requires it.
+  // only if none is timing-only. So the second such range is fully recorded, and the next ones have no timing-only
+  // step. After those, the overhead budget needs such steps.
   if (is_named || range_steps_ == 0 || ranges_of_steps_ == 0) return choice;
   if (ranges_of_steps_ == 1 && range_steps_ <= max_full_steps_in_range) return {Level::full};
-  if (choice.layers_period == 1) choice.level = std::min(choice.level, Level::layers);
+  if (choice.layers_period == 1 && ranges_of_steps_ < ranges_with_all_layers)
+    choice.level = std::min(choice.level, Level::layers);
   return choice;
 }
 
@@ -106,6 +108,7 @@ const StepDecision& DetailSelector::begin(std::string_view span, std::string_vie
   if (traits.is_start_up) return begin_start_up(root);
   StepDecision& decision =
       decision_.emplace(StepDecision::from_schedule(hash_with(root, inputs), root, traits.entered_ns));
+  is_awaited_ = !decision.is_skipped && decision.history->last_duration_ns() == 0 && Schedule::current().await_step();
   const bool is_baseline = traits.baseline_begin_ns != 0;
   decision.is_skipped &= !is_baseline;
   const bool ends_burst = is_first_after_burst(decision);
@@ -185,6 +188,7 @@ void DetailSelector::pause_operators() const {
 
 void DetailSelector::end(std::int64_t duration_ns, std::int64_t hook_ns, std::int64_t end_ns, bool failed) {
   if (std::exchange(level_, Level::full) != Level::full) turn_operators_on();
+  if (std::exchange(is_awaited_, false)) Schedule::current().end_awaited_step();
   outcome_.duration_ns = duration_ns;
   outcome_.hook_ns = hook_ns;
   outcome_.failed = failed;

@@ -142,6 +142,7 @@ class DetailSelector {
   StepHistory::Outcome outcome_;
   bool has_operators_ = false;
   bool follows_recorded_step_ = false;
+  bool is_awaited_ = false;           // Schedule::await_step() has counted the open step.
   std::int64_t range_steps_ = 0;      // the steps so far in the open outermost range
   std::int64_t ranges_of_steps_ = 0;  // consecutive earlier ranges that each held several steps
 };

@@ -24,11 +24,21 @@ void Schedule::attach(const Destination& destination) {
   ++attachments_;
 }
 
+void Schedule::leave() {
+  static Schedule stopped;
+  stopped.stop();
+  current_ = &stopped;
+  ++attachments_;
+}
+
 // The window begins only after the epoch has changed, so that its first step is recorded in the new epoch.
 void Schedule::request_window(std::int64_t until_ns, std::int64_t budget_bytes, DetailMode detail) {
   requested_budget_.reset(budget_bytes);
   requested_detail_ = detail;
-  if (!has_request()) requested_from_ns_ = max_time_ns;
+  if (!has_request()) {
+    requested_from_ns_ = max_time_ns;
+    awaited_steps_ = 0;
+  }
   requested_until_ns_ = until_ns;
   has_request_ = true;
   ++window_changes_;
@@ -58,6 +68,18 @@ void Schedule::extend_burst(std::int64_t time_ns, std::int64_t until_ns) {
   auto known_ns = prolonged_until_ns_.load(std::memory_order_relaxed);
   if (known_ns < time_ns) prolonged_from_ns_.store(time_ns - (1 << slot_bits));
   while (known_ns < until_ns && !prolonged_until_ns_.compare_exchange_weak(known_ns, until_ns)) continue;
+}
+
+bool Schedule::await_step() {
+  if (!has_request()) return false;
+  ++awaited_steps_;
+  return true;
+}
+
+// The step may have begun in an earlier window, whose count has been reset.
+void Schedule::end_awaited_step() {
+  auto steps = awaited_steps_.load();
+  while (steps > 0 && !awaited_steps_.compare_exchange_weak(steps, steps - 1)) continue;
 }
 
 std::vector<std::pair<std::int64_t, std::int64_t>> Schedule::bursts(std::int64_t from_ns, std::int64_t to_ns) const {

@@ -63,6 +63,8 @@ class Schedule {
   // Makes the destination's schedule the current one. Before the first call and after detach(), there is no limit.
   static void attach(const Destination& destination);
   static void detach() { current_ = &unlimited_; }
+  // Ends all recording in this process alone, until the next attach().
+  static void leave();
   static Schedule& current() { return *current_.load(std::memory_order_relaxed); }
   // This number changes when another schedule is attached, and when a requested window opens or is released. The
   // recorders then describe each model anew, so that a window's report needs no earlier step.
@@ -97,6 +99,11 @@ class Schedule {
   void extend_burst(std::int64_t time_ns, std::int64_t until_ns);
   // Returns the time by which the steps that are being recorded will probably have ended.
   std::int64_t extended_until_ns() const { return prolonged_until_ns_; }
+  // The end of a kind's first step cannot be predicted, so a requested window counts such steps while they are open.
+  // If await_step() returns true, call end_awaited_step() when the step ends.
+  bool await_step();
+  void end_awaited_step();
+  bool has_awaited_steps() const { return awaited_steps_ > 0; }
   // Returns the parts of the interval that are to be recorded, in order.
   std::vector<std::pair<std::int64_t, std::int64_t>> bursts(std::int64_t from_ns, std::int64_t to_ns) const;
 
@@ -144,6 +151,7 @@ class Schedule {
   SizeBudget requested_budget_;
   std::atomic<std::int64_t> requested_from_ns_ = 0;
   std::atomic<std::int64_t> requested_until_ns_ = 0;
+  std::atomic<std::int64_t> awaited_steps_ = 0;
   std::atomic<std::int64_t> prolonged_from_ns_ = 0;
   std::atomic<std::int64_t> prolonged_until_ns_ = 0;
 };

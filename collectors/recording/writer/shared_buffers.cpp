@@ -47,6 +47,19 @@ std::optional<std::size_t> SharedBuffers::claim_chunk() {
   return std::nullopt;
 }
 
+void SharedBuffers::unmap_free_chunks() {
+  if (!is_closed || !schedule.is_stopped()) return;
+  auto first = chunk_count;
+  // Claiming a chunk keeps every thread from getting it.
+  for (auto state = Chunk::State::free;
+       first > 0 && states[first - 1].compare_exchange_strong(state, Chunk::State::claimed);)
+    --first;
+  const auto page_bytes = static_cast<std::uintptr_t>(getpagesize());
+  char* begin = data.front().data() + first * chunk_bytes;
+  begin += -reinterpret_cast<std::uintptr_t>(begin) % page_bytes;
+  if (char* end = data.back().data() + chunk_bytes; begin < end) munmap(begin, end - begin);
+}
+
 void SharedBuffers::report_loss(int error) {
   int none = 0;
   loss_errno.compare_exchange_strong(none, error);

@@ -63,6 +63,9 @@ struct SharedBuffers {
   // Returns the index of a chunk that is now `claimed`. If no chunk is free, this waits up to a second for the server,
   // and then reports the loss and returns nothing. After a loss, no thread waits again.
   std::optional<std::size_t> claim_chunk();
+  // Unmaps all but the first few chunks of a run that has ended, in a process that goes on. Idle threads may still hold
+  // those.
+  void unmap_free_chunks();
   // Keeps the first cause for which records were lost.
   void report_loss(int error);
 

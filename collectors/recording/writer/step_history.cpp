@@ -40,6 +40,12 @@ std::int64_t ramped(std::int64_t period, std::int64_t steps, std::int64_t picks)
   return std::min(period, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(steps / picks) | 1U)));
 }
 
+// Converts a period among all steps to a period among the steps that the Schedule records.
+std::int64_t among_recorded_steps(std::int64_t period, const Schedule& schedule) {
+  const auto stride = schedule.stride();
+  return stride == 1 ? period : static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(period / stride));
+}
+
 }  // namespace
 
 void StepHistory::start() {
@@ -102,11 +108,16 @@ bool StepHistory::takes_extra_step(std::int64_t steady) {
   return true;
 }
 
+// The analysis subsamples a whole run to its longest period, so the period grows slowly enough to leave it at least 64
+// steps, and twice the square root of a long run's steps. A skipped step costs nothing, so the stride is part of the
+// period.
 std::int64_t StepHistory::layers_period(std::int64_t steady) const {
-  constexpr std::int64_t sample_steps = 64;
-  const bool has_only_full_steps = Schedule::current().detail() == DetailMode::with_operators;
-  return ramped(has_only_full_steps ? budget_.period_of_full_steps_alone() : budget_.layers_period(), steady,
-                sample_steps);
+  const Schedule& schedule = Schedule::current();
+  const bool has_only_full_steps = schedule.detail() == DetailMode::with_operators;
+  const auto sample_steps = std::max<std::int64_t>(64, std::int64_t{2} << (std::bit_width<std::uint64_t>(steady) / 2));
+  const auto period = ramped(has_only_full_steps ? budget_.period_of_full_steps_alone() : budget_.layers_period(),
+                             steady, sample_steps);
+  return among_recorded_steps(period, schedule);
 }
 
 bool StepHistory::takes_timing_only_step() {
@@ -129,7 +140,8 @@ StepHistory::Choice StepHistory::regular_level(std::int64_t steady) const {
   if (!is_picked_among_picks(steady, period)) return {Level::timing_only, period};
   const auto full_period =
       std::max({varies_.load(std::memory_order_relaxed) ? min_full_period_if_varying : min_full_period,
-                ramped(budget_.full_period(), steady, sample_full_steps), 2 * period});
+                among_recorded_steps(ramped(budget_.full_period(), steady, sample_full_steps), Schedule::current()),
+                2 * period});
   if (is_picked_among_picks(steady, full_period)) return {Level::full, period};
   const bool is_timing_only = period == 1 && is_picked(steady, timing_only_period);
   return {is_timing_only ? Level::timing_only : with_layers, period};

@@ -459,7 +459,10 @@ void ThreadRecorder::end(Token token, std::int64_t time_ns, std::optional<std::s
 void ThreadRecorder::close_innermost(std::int64_t time_ns, std::optional<std::string_view> outputs, bool failed) {
   const OpenSpan span = open_.back();
   open_.pop_back();
-  if (span.written) write_end(span, time_ns, outputs, failed);
+  // The hooks are gone once recording has stopped, so a step that ends later lacks its last layers and stays
+  // unfinished.
+  const bool is_cut_short = (span.is_step || open_.empty()) && Schedule::current().is_stopped();
+  if (span.written && !is_cut_short) write_end(span, time_ns, outputs, failed);
   scope_outputs_.resize(scope_outputs_.size() - span.output_bytes);
   last_span_failed_ = failed;
   const Level level = selector_.level();

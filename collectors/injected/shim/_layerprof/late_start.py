@@ -18,6 +18,18 @@ MAX_MESSAGE_BYTES = 1 << 16
 _in_use = threading.Lock()  # The hooks can serve only one recording at a time.
 
 
+def _stop_in_forked_child() -> None:
+    """A child could not tell when the recording ends, and would keep the hooks for life."""
+    if _in_use.locked():
+        _in_use.release()
+        native.stop_in_forked_child()
+        with contextlib.suppress(Exception):
+            patches.remove_all()
+
+
+os.register_at_fork(after_in_child=_stop_in_forked_child)
+
+
 class RecordingError(Exception):
     """The text is a sentence that says why the process cannot be recorded."""
 
@@ -46,7 +58,7 @@ class LateRecording:
             if not native.start_late(entries, os.fsencode(gpu_library)):
                 raise RecordingError("The process could not get layerprof's shared memory.")
             install_hooks()
-            native.ignore_running_calls()
+            native.enable_hooks()
         self.channel.send(b"started")
 
     def _prepare(self, variables: dict[str, str]) -> None:
@@ -76,6 +88,8 @@ def record_for_attach(channel: socket.socket) -> None:
     recording = LateRecording(channel)
     try:
         recording.start(parse_variables(channel.recv(MAX_MESSAGE_BYTES)))
+        pid = os.getpid()
+        patches.on_removal(lambda: channel.close() if os.getpid() != pid else None)
         channel.recv(MAX_MESSAGE_BYTES)
     except RecordingError as error:
         channel.send(str(error).encode())

@@ -36,12 +36,14 @@ def attach(package: types.ModuleType) -> None:
     wrap_if_present(session_class, "run_async", _run_async)
     wrap_if_present(session_class, "end_profiling", _end_profiling)
     atexit.register(_end_all_profiles)
-    patches.on_removal(_forget_sessions)
+    pid = os.getpid()
+    patches.on_removal(lambda: _forget_sessions(is_forked=os.getpid() != pid))
 
 
-def _forget_sessions() -> None:
+def _forget_sessions(is_forked: bool) -> None:
     atexit.unregister(_end_all_profiles)
-    _end_all_profiles()
+    if not is_forked:
+        _end_all_profiles()
     _logs.clear()
     _bound_inputs.clear()
 

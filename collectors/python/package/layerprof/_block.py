@@ -6,21 +6,21 @@ import contextlib
 import importlib
 import importlib.util
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from . import _program
-from ._run import Run
+from ._run import Run, temporary_run
 
 MAX_MESSAGE_BYTES = 1 << 16
+NOT_STARTED = "the block of layerprof.profile() has not started"
+OPTIONS = ("detail", "events", "max_size", *_program.ANALYSIS_OPTIONS)
 
 
 def _late_start(offer: bytes) -> Any:
@@ -33,13 +33,6 @@ def _late_start(offer: bytes) -> Any:
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     return importlib.import_module("_layerprof.late_start")
-
-
-def _temporary_run() -> Run:
-    """Returns a Run whose folder is removed along with it, but not by a forked child."""
-    run, owner = Run([Path(tempfile.mkdtemp(prefix="layerprof-"))]), os.getpid()
-    weakref.finalize(run, lambda folder: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True), run.path)
-    return run
 
 
 @contextlib.contextmanager
@@ -61,7 +54,10 @@ def _helper(flags: list[str], run: Run) -> Iterator[socket.socket]:
                 channel.shutdown(socket.SHUT_RDWR)
                 status = helper.wait()
                 errors.seek(0)
-                run._unavailable = str(_program.error_in(errors.read(), status)) if status != 0 else None
+                # If the program ignores SIGCHLD, the status is always 0.
+                has_failed = status != 0 or not (run.path / "report.json").exists() or run._unavailable == NOT_STARTED
+                run._unavailable = str(_program.error_in(errors.read(), status)) if has_failed else None
+                run._remember_recording()
 
 
 @contextlib.contextmanager
@@ -76,13 +72,15 @@ def profile(
     """
     if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise _program.Error("layerprof can record only CPython with its global interpreter lock")
-    run = _temporary_run() if output is None else Run([Path(output).absolute()])
-    run._unavailable = "the block of layerprof.profile() has not ended yet"
+    _program.check_options(options, OPTIONS)
+    run = temporary_run() if output is None else Run([Path(output).absolute()])
+    run._unavailable = NOT_STARTED
     flags = _program.flags_of({"output": run.path, **options})
     flags += ["--no-stacks"] * (not stacks) + ["--no-gpu"] * (not gpu)
     owner = os.getpid()
     with _helper(flags, run) as channel:
         if offer := channel.recv(MAX_MESSAGE_BYTES):
+            run._unavailable = "the block of layerprof.profile() has not ended yet"
             late_start = _late_start(offer)
             recording = late_start.LateRecording(channel)
             try:

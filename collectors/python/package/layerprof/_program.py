@@ -6,8 +6,10 @@ import os
 import shutil
 import subprocess
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+ANALYSIS_OPTIONS = ("warmup", "step", "peak_flops", "peak_bandwidth", "formula")
 
 
 class Error(Exception):
@@ -23,6 +25,11 @@ def find_program() -> str:
     if found := shutil.which("layerprof"):
         return found
     raise Error("the layerprof program is neither beside this package nor on PATH; install it with pip")
+
+
+def check_options(options: Mapping[str, object], known: Sequence[str]) -> None:
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"{unknown[0]} is not an option; the options are {', '.join(known)}")
 
 
 def flags_of(options: Mapping[str, object]) -> list[str]:
@@ -41,7 +48,7 @@ def messages_in(errors: bytes) -> list[str]:
 
 
 def error_in(errors: bytes, status: int) -> Error:
-    return Error((messages_in(errors) or [f"layerprof ended with status {status}"])[-1])
+    return Error((messages_in(errors) or [f"layerprof ended with status {status}"])[-1].removesuffix("; see --help"))
 
 
 def report(arguments: Iterable[str]) -> str:

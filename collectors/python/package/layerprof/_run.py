@@ -7,11 +7,16 @@ import html
 import importlib
 import json
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from . import _program
+
+_temporary_runs: weakref.WeakValueDictionary[Path, Run] = weakref.WeakValueDictionary()
 
 
 class Run:
@@ -21,10 +26,20 @@ class Run:
         self.path = paths[0]  # The commands of layerprof take this path as their input.
         self._arguments = [*flags, *map(str, paths)]
         self._unavailable: str | None = None  # This says why there are no results yet.
+        self._recording: Path | None = None  # This file of the recording is removed when another run replaces it.
+        # A temporary folder lasts as long as the Run that owns it.
+        self._owners = [_temporary_runs.get(path) for path in paths]
+
+    def _remember_recording(self) -> None:
+        self._recording = max(self.path.glob("recording/*-0-0.lpr"), default=None)
 
     def _output(self, *flags: str) -> str:
         if self._unavailable:
             raise _program.Error(self._unavailable)
+        if self._recording and not self._recording.exists():
+            raise _program.Error(
+                f"the recording in {self.path} has been replaced or removed; give each run its own folder"
+            )
         return _program.report([*flags, *self._arguments])
 
     @functools.cached_property
@@ -76,11 +91,21 @@ class Run:
         return f"<layerprof.Run: {', '.join(models[:3]) or 'no model'}{', ...' if models[3:] else ''}>"
 
 
+def temporary_run() -> Run:
+    """Returns a Run whose folder is removed along with it, but not by a forked child."""
+    run, owner = Run([Path(tempfile.mkdtemp(prefix="layerprof-"))]), os.getpid()
+    weakref.finalize(run, lambda folder: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True), run.path)
+    _temporary_runs[run.path] = run
+    return run
+
+
 def load(path: str | os.PathLike[str], *more_paths: str | os.PathLike[str], **options: object) -> Run:
     """Opens a run's folder, or another tool's profile. Raises layerprof.Error if that fails.
 
     The options are flags of `layerprof report`: warmup, step, peak_flops, peak_bandwidth, formula, depth and rank.
     """
+    _program.check_options(options, (*_program.ANALYSIS_OPTIONS, "depth", "rank"))
     run = Run([Path(each).absolute() for each in (path, *more_paths)], _program.flags_of(options))
+    run._remember_recording()
     run.report  # noqa: B018 (Bad input must raise now, and not when the results are first used.)
     return run

@@ -1,6 +1,7 @@
 """Captures a paused, threaded server 50 times in 30 minutes, and kills every fifth capture.
 
-Every answer must equal that of a server without layerprof, and the job's memory, descriptors and folder must not grow.
+A server without layerprof gets the same requests. Every answer must be the same from both, the job's descriptors must
+not grow, and its memory must grow no more than that server's.
 SOAK_MINUTES shortens the run.
 """
 
@@ -26,7 +27,7 @@ CAPTURES = 50
 SETTLING_CAPTURES = 10  # The shared buffers and the heap reach their size in these.
 TOKEN_COUNTS = range(1, 17)
 CLIENTS = 4
-MAX_GROWTH_BYTES = 2_000_000
+MAX_GROWTH_BYTES = 2_000_000  # A thread that gets a new heap from glibc moves the memory by this much.
 
 
 class Usage(NamedTuple):
@@ -80,23 +81,22 @@ def capture(job: Path, output: Path, seconds: float, kill_after_s: float | None)
 def soak(_rounds: int) -> None:
     interval_s = 60 * float(os.environ.get("SOAK_MINUTES", "30")) / CAPTURES
     window_s = interval_s / 4
-    with server([]) as (_, port):
-        expected = {tokens: ask(port, tokens) for tokens in TOKEN_COUNTS}
     done = threading.Event()
     dice = random.Random(0)
 
-    def client(port: int, seed: int) -> list[bool]:
+    def client(port: int, plain_port: int, seed: int) -> list[bool]:
         own_dice, matches = random.Random(seed), []
         while not done.wait(0.05):
             tokens = own_dice.choice(TOKEN_COUNTS)
-            matches.append(ask(port, tokens) == expected[tokens])
+            matches.append(ask(port, tokens) == ask(plain_port, tokens))
         return matches
 
-    usages, reports = [], 0
+    usages, plain_bytes, reports = [], [], 0
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS) as pool:
         job = Path(folder, "job")
-        with server([LAYERPROF, "run", "--paused", "-o", str(job), "--"]) as (launcher, port):
-            clients = [pool.submit(client, port, seed) for seed in range(CLIENTS)]
+        paused = [LAYERPROF, "run", "--paused", "-o", str(job), "--"]
+        with server([]) as (plain, plain_port), server(paused) as (launcher, port):
+            clients = [pool.submit(client, port, plain_port, seed) for seed in range(CLIENTS)]
             try:
                 for number in range(CAPTURES):
                     next_s = time.monotonic() + interval_s
@@ -104,6 +104,7 @@ def soak(_rounds: int) -> None:
                     reports += capture(job, Path(folder, "window"), window_s, kill_after_s)
                     time.sleep(max(next_s - time.monotonic(), 1))
                     usages.append(usage_of(launcher, job))
+                    plain_bytes.append(usage_of(plain, job).memory_bytes)
             finally:
                 done.set()
             matches = [match for each in clients for match in each.result()]
@@ -111,6 +112,7 @@ def soak(_rounds: int) -> None:
     rows = [
         [
             f"{number}",
+            f"{plain_bytes[number - 1] / 1e6:.1f} MB",
             f"{usage.memory_bytes / 1e6:.1f} MB",
             f"{usage.descriptors}",
             f"{usage.folder_bytes / 1e3:.1f} kB",
@@ -118,11 +120,14 @@ def soak(_rounds: int) -> None:
         for number, usage in enumerate(usages, 1)
         if number == 1 or number % SETTLING_CAPTURES == 0
     ]
-    print_table(["After capture", "Memory of the job", "Descriptors", "The job's recording"], rows)
+    print_table(
+        ["After capture", "Memory without layerprof", "Memory of the job", "Descriptors", "The job's recording"], rows
+    )
     print(
         f"{sum(matches):,} of {len(matches):,} answers were identical. {reports} of {CAPTURES} captures wrote a report."
     )
     first, last = usages[SETTLING_CAPTURES - 1], usages[-1]
-    has_grown = last.descriptors > first.descriptors or last.memory_bytes > first.memory_bytes + MAX_GROWTH_BYTES
+    allowed_bytes = plain_bytes[-1] - plain_bytes[SETTLING_CAPTURES - 1] + MAX_GROWTH_BYTES
+    has_grown = last.descriptors > first.descriptors or last.memory_bytes > first.memory_bytes + allowed_bytes
     if has_grown or not all(matches) or reports != CAPTURES - CAPTURES // 5:
         sys.exit("The soak test failed")

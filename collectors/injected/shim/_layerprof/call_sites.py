@@ -219,12 +219,13 @@ def instrument(call: Any, calls: list[dict[str, Any]], chooser_for: Callable[[li
     if any(matcher.by_kernel.values()):
         raise LookupError("a kernel's call was not found in the generated code")
     scope["_layerprof"] = native
-    for function, code in changes:
+    for original, code in changes:
         # Older versions of torch share one Python module among all models whose code is the same.
-        if function is call:
-            function = call = types.FunctionType(function.__code__, scope, function.__name__)
-        _instrumented[function] = _instrumented.get(function, (function.__code__,))[0], code
-        function.__code__ = code
+        changed = original
+        if original is call:
+            changed = call = types.FunctionType(original.__code__, scope, original.__name__)
+        _instrumented[changed] = _instrumented.get(changed, (changed.__code__,))[0], code
+        changed.__code__ = code
     return call
 
 

@@ -45,7 +45,9 @@ def _helper(flags: list[str], run: Run) -> Iterator[socket.socket]:
         channel.settimeout(None)  # The program may have set a default.
         with helper_end:
             # In a session of its own, the helper survives Ctrl-C and Jupyter's interrupt.
-            helper = subprocess.Popen(command, stdin=helper_end, stdout=errors, stderr=errors, start_new_session=True)
+            helper = subprocess.Popen(
+                command, stdin=helper_end.fileno(), stdout=errors, stderr=errors, start_new_session=True
+            )
         owner = os.getpid()
         try:
             yield channel

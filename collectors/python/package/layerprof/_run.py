@@ -94,7 +94,12 @@ class Run:
 def temporary_run() -> Run:
     """Returns a Run whose folder is removed along with it, but not by a forked child."""
     run, owner = Run([Path(tempfile.mkdtemp(prefix="layerprof-"))]), os.getpid()
-    weakref.finalize(run, lambda folder: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True), run.path)
+
+    def remove(folder: Path) -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    weakref.finalize(run, remove, run.path)
     _temporary_runs[run.path] = run
     return run
 

@@ -183,6 +183,15 @@ void BufferServer::save() {
     save_loss_cause(destination_, error);
 }
 
+// `window` is a Chunk::window, or UINT32_MAX if none was read.
+void BufferServer::set_window_of_file(std::uint64_t number, const SavedFile& file, std::uint32_t window) {
+  if (window == 0) {
+    temporary_files_.erase(number);
+  } else if (window != UINT32_MAX && !file.is_removed && !file.disk.path().empty()) {
+    temporary_files_.try_emplace(number, window, file.disk.path());
+  }
+}
+
 // `pieces` all belong to one file, and are sorted by position.
 void BufferServer::save_file(std::span<const Piece> pieces) {
   const int pid = buffers_.chunks[pieces.front().index].pid;
@@ -211,11 +220,7 @@ void BufferServer::save_file(std::span<const Piece> pieces) {
     buffers_.states[piece.index].store(Chunk::State::free, std::memory_order_release);
   }
   if (!bytes.empty() && bytes != file.counts) write(file, offset, bytes);
-  if (window == 0) {
-    temporary_files_.erase(entry->first);
-  } else if (window != UINT32_MAX && !file.is_removed && !file.disk.path().empty()) {
-    temporary_files_.try_emplace(entry->first, window, file.disk.path());
-  }
+  set_window_of_file(entry->first, file, window);
   if (tid == skip_counts_tid) file.counts = std::move(bytes);
   if (is_finished) files_.erase(entry);
 }

@@ -64,6 +64,7 @@ class BufferServer {
 
   bool has_ended(const ProcessIdentity& writer) const;
   Piece read_piece(std::size_t index, Chunk::State state, bool checks_writer) const;
+  void set_window_of_file(std::uint64_t number, const SavedFile& file, std::uint32_t window);
   void save_file(std::span<const Piece> pieces);
   void write(SavedFile& file, std::uint64_t offset, std::string_view bytes);
   void answer_requests();

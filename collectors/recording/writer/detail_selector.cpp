@@ -56,8 +56,6 @@ void DetailSelector::let_operators_follow_schedule() {
 }
 
 StepHistory::Choice DetailSelector::choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const {
-  constexpr std::int64_t max_full_steps_in_range = 256;  // This bounds the overhead in a very long range.
-  constexpr std::int64_t ranges_with_all_layers = 32;
   // Without GPU times, the layers of an engine's step are of no use. The step is not counted in its history either, so
   // that the few steps with layers are all traced.
   StepHistory::Choice choice{Level::timing_only};
@@ -71,10 +69,16 @@ StepHistory::Choice DetailSelector::choose_level(StepHistory& history, const Ste
   if (schedule.detail() == DetailMode::full || traits.is_always_full) return {Level::full};
   // A timing-only step would hide any inner step that --step names.
   if (schedule.terms().step_key != 0 && !is_named) return {std::min(choice.level, Level::layers)};
-  // A range around several steps has known flops and bytes only if all its steps are fully recorded, and known layers
-  // only if none is timing-only. So the second such range is fully recorded, and the next ones have no timing-only
-  // step. After those, the overhead budget needs such steps.
-  if (is_named || range_steps_ == 0 || ranges_of_steps_ == 0) return choice;
+  return is_named ? choice : adjust_for_range(choice);
+}
+
+// A range around several steps has known flops and bytes only if all its steps are fully recorded, and known layers
+// only if none is timing-only. So the second such range is fully recorded, and the next ones have no timing-only
+// step. After those, the overhead budget needs such steps.
+StepHistory::Choice DetailSelector::adjust_for_range(StepHistory::Choice choice) const {
+  constexpr std::int64_t max_full_steps_in_range = 256;  // This bounds the overhead in a very long range.
+  constexpr std::int64_t ranges_with_all_layers = 32;
+  if (range_steps_ == 0 || ranges_of_steps_ == 0) return choice;
   if (ranges_of_steps_ == 1 && range_steps_ <= max_full_steps_in_range) return {Level::full};
   if (choice.layers_period == 1 && ranges_of_steps_ < ranges_with_all_layers)
     choice.level = std::min(choice.level, Level::layers);
@@ -100,6 +104,21 @@ const StepDecision& DetailSelector::begin_start_up(std::uint64_t root) {
   return decision;
 }
 
+// Decides whether the next step may be a baseline step or a repeat. `outcome_` must still be that of the previous step.
+void DetailSelector::prepare_next_step(const StepDecision& decision, const StepTraits& traits) {
+  repeats_ = decision.history == last_history_ && traits.arguments == outcome_.arguments ? repeats_ + 1 : 0;
+  const bool may_precede_baseline = level_ == Level::timing_only && traits.baseline_begin_ns == 0 &&
+                                    decision.detail.stride == 1 && !decision.is_skipped;
+  baseline_callee_ = may_precede_baseline ? traits.callee : nullptr;
+  last_history_ = decision.history;
+  last_callee_ = traits.callee;
+  const Schedule& schedule = Schedule::current();
+  const bool is_repeatable =
+      traits.fingerprint != 0 && schedule.terms().step_key == 0 && schedule.detail() != DetailMode::full;
+  repeat_ = {is_repeatable ? decision.history : nullptr,
+             {Level::timing_only, 1, decision.detail.kind, decision.detail.arguments}};
+}
+
 const StepDecision& DetailSelector::begin(std::string_view span, std::string_view inputs, const StepTraits& traits,
                                           bool is_named) {
   const auto* operators = traits.has_operators ? operator_switch.load() : nullptr;
@@ -117,14 +136,9 @@ const StepDecision& DetailSelector::begin(std::string_view span, std::string_vie
       decision.is_skipped ? StepHistory::Choice{Level::timing_only} : choose_level(*decision.history, traits, is_named);
   level_ = is_baseline ? Level::timing_only : choice.level;
   if (level_ != Level::timing_only && choice.layers_period > 1) decision.detail.layers_period = choice.layers_period;
-  repeats_ = decision.history == last_history_ && traits.arguments == outcome_.arguments ? repeats_ + 1 : 0;
-  const bool may_precede_baseline =
-      level_ == Level::timing_only && !is_baseline && decision.detail.stride == 1 && !decision.is_skipped;
-  baseline_callee_ = may_precede_baseline ? traits.callee : nullptr;
-  last_history_ = decision.history;
-  last_callee_ = traits.callee;
-  decision.is_skipped &= !ends_burst;
   decision.detail.arguments = traits.arguments >> 43U;  // The top 21 bits take three bytes as a varint.
+  prepare_next_step(decision, traits);
+  decision.is_skipped &= !ends_burst;
   // The hashes start from 1, because 0 means unknown.
   outcome_ = {.level = level_, .arguments = traits.arguments, .layers = 1, .operators = 1};
   outcome_.is_engine_step = traits.is_engine_step;
@@ -132,10 +146,6 @@ const StepDecision& DetailSelector::begin(std::string_view span, std::string_vie
   level_ = std::max(level_, operators ? Level::full : Level::layers);
   decision.detail.level = level_;
   has_operators_ = operators != nullptr;
-  const bool may_repeat = traits.fingerprint != 0 && Schedule::current().terms().step_key == 0 &&
-                          Schedule::current().detail() != DetailMode::full;
-  repeat_ = {may_repeat ? decision.history : nullptr,
-             {Level::timing_only, 1, decision.detail.kind, decision.detail.arguments}};
   if (traits.pauses_operators) pause_operators();
   return decision;
 }

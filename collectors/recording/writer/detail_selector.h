@@ -129,6 +129,8 @@ class DetailSelector {
  private:
   const StepDecision& begin_start_up(std::uint64_t root);
   StepHistory::Choice choose_level(StepHistory& history, const StepTraits& traits, bool is_named) const;
+  StepHistory::Choice adjust_for_range(StepHistory::Choice choice) const;
+  void prepare_next_step(const StepDecision& decision, const StepTraits& traits);
   bool is_first_after_burst(const StepDecision& decision) const;
   bool takes_baseline_after(StepHistory& history, std::int64_t duration_ns) const;
 

@@ -391,7 +391,7 @@ def test_a_slow_first_step_of_all_is_only_warm_up(runner):
 
 def test_stacks_that_were_not_recorded(runner):
     path = CpuTrace().two_layers().save(runner.folder)
-    assert "layerprof run --stacks" in runner.error("report", path, "--format", "folded", "--stacks")
+    assert "giving --stacks to `run`" in runner.error("report", path, "--format", "folded", "--stacks")
 
 
 def test_bad_stacks(runner):

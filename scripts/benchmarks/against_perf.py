@@ -61,7 +61,20 @@ def perf_symbols(folder: Path) -> Counter[Symbol]:
 
 def compare_functions(folder: Path, model: str) -> str:
     """What perf cannot name, in generated code or from compressed symbols, is compared by its library."""
-    run_model(folder, model, LAYERPROF, "run", "--stacks", "--", "perf", "record", "--output", "perf.data", *RATE)
+    run_model(
+        folder,
+        model,
+        LAYERPROF,
+        "run",
+        "--stacks",
+        "--detail=full",
+        "--",
+        "perf",
+        "record",
+        "--output",
+        "perf.data",
+        *RATE,
+    )
     theirs = perf_symbols(folder)
     ours: Counter[Symbol] = Counter()
     for (library, symbol), weight in our_symbols(folder).items():
@@ -82,7 +95,7 @@ def compare_totals(folder: Path, model: str) -> list[str]:
 
 def compare_sizes(folder: Path, model: str) -> list[str]:
     run_model(folder, model, "perf", "record", "--output", "perf.data", *RATE, "--call-graph", "dwarf")
-    run_model(folder, model, LAYERPROF, "run", "--stacks", "--")
+    run_model(folder, model, LAYERPROF, "run", "--stacks", "--detail=full", "--")
     ours = sum(file.stat().st_size for file in (folder / "layerprof-out" / "recording").iterdir())
     stacks = folded_stacks(folder)
     unknown = sum(weight for frames, weight in stacks if "[unknown]" in frames) / sum(weight for _, weight in stacks)

@@ -23,7 +23,8 @@ CASES = [
     Case("tiny-bert", "1.02×", "worker.py", ["tiny-bert"], [], 64, 2000),
     Case("Five small layers", "1.05×", "small_worker.py", [], [], 1024, 20_000),
     Case("The same, a new thread for each step", "1.10×", "small_worker.py", ["--thread-per-step"], [], 256, 10_000),
-    Case("ResNet-50 with `--stacks`", "1.03×", "worker.py", ["resnet50"], ["--stacks"], 4, 3),
+    Case("ResNet-50 with `--stacks`, first steps", "1.03×", "worker.py", ["resnet50"], ["--stacks"], 4, 3),
+    Case("The same, after 100 steps", "1.03×", "worker.py", ["resnet50"], ["--stacks"], 4, 100),
 ]
 
 
